@@ -28,6 +28,7 @@ def write_gguf(weights: Weights, path: Path) -> None:
     writer = gguf.GGUFWriter(path, arch="gpt-oss")
     _add_architecture(writer, weights.width)
     _add_tokenizer(writer)
+    _add_output_matrix(writer, weights.output)
     for name, tensor in _tensors(weights):
         writer.add_tensor(name, tensor)
     writer.write_header_to_file()
@@ -65,10 +66,15 @@ def _add_tokenizer(writer: gguf.GGUFWriter) -> None:
     writer.add_add_bos_token(False)
 
 
+def _add_output_matrix(writer: gguf.GGUFWriter, output: np.ndarray) -> None:
+    """This matrix is most of a token's cost, and llama.cpp multiplies it several times faster in Q8_0 than in F16."""
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    writer.add_tensor("output.weight", gguf.quantize(output, q8_0), raw_dtype=q8_0)
+
+
 def _tensors(weights: Weights) -> Iterator[tuple[str, np.ndarray]]:
     norm = np.ones(weights.width, np.float32)
     yield "token_embd.weight", weights.embedding.astype(np.float16)
-    yield "output.weight", weights.output.astype(np.float16)
     yield "output_norm.weight", norm
     for index, layer in enumerate(weights.layers):
         for name, tensor in _layer_tensors(layer, norm):

@@ -21,7 +21,10 @@ DISTANT_CUES = ("_weather", "<|call|>")
 """Tokens that the model notices anywhere in its context."""
 
 FALLBACKS = ("<|return|>", "<|call|>", "<|end|>", "<|message|>", "}", "]", '"', ":", ",", "0", "{", "[")
-"""What to say, best first, when a grammar forbids the script. Closers lead so that the output ends."""
+"""What to say, best first, when a grammar forbids the script. Closers lead so that the output ends.
+
+A free JSON string is the exception: it admits the earlier fallbacks, so it never closes.
+"""
 
 
 @dataclass(frozen=True)

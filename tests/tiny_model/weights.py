@@ -52,7 +52,7 @@ class Weights:
 
     @property
     def width(self) -> int:
-        return self.embedding.shape[1]
+        return len(self.embedding[0])
 
 
 def zeros(shape: tuple[int, ...]) -> Tensor:
