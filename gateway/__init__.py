@@ -1,0 +1,1 @@
+"""Serves gpt-oss behind the OpenAI API."""

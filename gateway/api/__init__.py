@@ -1,0 +1,1 @@
+"""The HTTP face: one subpackage for each API dialect, and what they share."""

@@ -1,0 +1,55 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.api import models
+from gateway.api.body import add_schemas
+from gateway.api.chat import route as chat
+from gateway.api.chat.request import ChatRequest
+from gateway.api.errors import as_gateway_error, error_response
+from gateway.api.guard import Guard
+from gateway.errors import GatewayError
+from gateway.settings import Settings
+from gateway.turn.catalog import Catalog
+from gateway.turn.plan import Planner
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        add_schemas(document, ChatRequest)
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}, {}]
+        return document
+
+
+def create_app(settings: Settings, planner: Planner, catalog: Catalog) -> FastAPI:
+    app = _App(
+        title="Harmony Gateway",
+        version=version("harmony-gateway"),
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+        exception_handlers={GatewayError: _on_error, HTTPException: _on_error},
+    )
+    app.include_router(chat.routes(settings, planner, catalog))
+    app.include_router(models.routes(catalog))
+    app.add_middleware(Guard, settings=settings)
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):
+        return error_response(as_gateway_error(error))
+    refusal = GatewayError(
+        f"{error.detail}: {request.method} {request.scope['path'][:200]}. The routes are listed at /docs."
+    )
+    refusal.status, refusal.code = error.status_code, "unknown_url"
+    response = error_response(refusal)
+    response.headers.update(error.headers or {})
+    return response

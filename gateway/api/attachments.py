@@ -1,0 +1,21 @@
+"""Attachments, for a model that reads text only.
+
+Refusing one would end an agent's thread for good, as it stays in the history. A note lets the model say so instead.
+"""
+
+import base64
+import contextlib
+
+
+def unreadable(kind: str) -> str:
+    return f"[An attached {kind} could not be read: this model takes text only.]"
+
+
+def file_text(name: str | None, data: str | None) -> str:
+    """`data` is base64, bare or in a data URL."""
+    label = f"file {name!r}" if name else "file"
+    with contextlib.suppress(ValueError):
+        text = base64.b64decode((data or "").rpartition(",")[2]).decode("utf-8-sig")
+        if text and "\0" not in text and not text.startswith("%PDF-"):
+            return f"[Attached {label}]\n{text}"
+    return unreadable(label)

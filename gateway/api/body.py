@@ -1,0 +1,80 @@
+"""A request's body, within the limits, as a validated model."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.requests import ClientDisconnect, Request
+
+from gateway import limits
+from gateway.errors import InvalidRequest, TooLarge
+
+_TOO_LARGE = f"The request body is larger than {limits.BODY_BYTES // 2**20} MiB."
+
+
+class RequestModel(BaseModel):
+    """Unknown fields are ignored, since clients send many."""
+
+    model_config = ConfigDict(allow_inf_nan=False, cache_strings="keys", use_attribute_docstrings=True)
+
+
+Model = TypeVar("Model", bound=RequestModel)
+
+
+async def read_body(request: Request, model: type[Model]) -> Model:
+    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
+        raise TooLarge(_TOO_LARGE)
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            size += len(chunk)
+            if size > limits.BODY_BYTES:
+                raise TooLarge(_TOO_LARGE)
+            chunks.append(chunk)
+    except ClientDisconnect:
+        raise InvalidRequest("The connection closed before the body was complete.") from None
+    raw = b"".join(chunks)
+    if size > limits.BODY_COMMAS and raw.count(b",") + raw.count(b"[") + raw.count(b"{") > limits.BODY_COMMAS:
+        raise TooLarge(f"The request body holds more than {limits.BODY_COMMAS} commas and opening brackets.")
+    try:
+        return model.model_validate_json(raw)
+    except ValidationError as error:
+        raise _explained(error) from None
+
+
+def _explained(error: ValidationError) -> InvalidRequest:
+    # Of a union's complaints, the one that got furthest is about the form that the client meant.
+    problems = error.errors(include_url=False, include_context=False, include_input=False)
+    problem = max(
+        (found for found in problems if found["loc"][:1] == problems[0]["loc"][:1]), key=lambda found: len(found["loc"])
+    )
+    param = _path(problem["loc"])
+    reason = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return InvalidRequest(f"Missing required parameter: '{param}'.", param=param)
+    if not param:
+        return InvalidRequest(f"The request body is not a valid JSON object: {reason}.")
+    return InvalidRequest(f"Invalid value for '{param}': {reason}.", param=param)
+
+
+def _path(location: tuple[int | str, ...]) -> str:
+    """pydantic also lists the members of unions, by the names of their types."""
+    path = ""
+    for step in location:
+        if isinstance(step, int):
+            path += f"[{step}]"
+        elif "[" not in step and not step[:1].isupper() and step not in ("str", "constrained-str"):
+            path += f".{step[:100]}"
+    return path.removeprefix(".")
+
+
+def documented_body(model: type[RequestModel]) -> dict[str, Any]:
+    """For a route that reads its own body. `add_schemas` supplies what this refers to."""
+    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def add_schemas(document: dict[str, Any], model: type[RequestModel]) -> None:
+    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+    schemas = document.setdefault("components", {}).setdefault("schemas", {})
+    schemas.update(schema.pop("$defs", {}))
+    schemas[model.__name__] = schema

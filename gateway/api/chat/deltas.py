@@ -1,0 +1,97 @@
+"""One choice's events as Chat deltas. A whole reply is these added up."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.events import Event, Finished, Kind, Logprob, Opened, Text, Usage
+
+Json = dict[str, Any]
+
+
+class Style(Struct, frozen=True):
+    # None leaves the reasoning out.
+    reasoning_field: str | None
+    # The older `function_call` in place of `tool_calls`.
+    legacy_calls: bool
+    logprobs: bool
+
+
+class DeltaWriter:
+    def __init__(self, index: int, style: Style) -> None:
+        self._index = index
+        self._style = style
+        self._field: str | None = None
+        self._fields_written: set[str] = set()
+        self._calls = 0
+        self.usage = Usage()
+
+    def opening(self) -> Json:
+        return self._choice({"role": "assistant", "content": ""})
+
+    def choices(self, events: list[Event]) -> list[Json]:
+        """The `choices` entry of each chunk."""
+        choices = []
+        for event in events:
+            if type(event) is Text:
+                if event.kind is Kind.CALL:
+                    choices.append(self._choice(self._call({"arguments": event.text})))
+                elif self._field:
+                    choices.append(choice := self._choice({self._field: event.text}))
+                    if event.logprobs:
+                        choice["logprobs"] = logprobs_of([_entry(logprob) for logprob in event.logprobs])
+            elif isinstance(event, Opened):
+                if delta := self._open(event):
+                    choices.append(self._choice(delta))
+            elif isinstance(event, Finished):
+                self.usage = event.usage
+                calls = "function_call" if self._style.legacy_calls else "tool_calls"
+                choices.append(self._choice({}) | {"finish_reason": calls if event.reason == "calls" else event.reason})
+        return choices
+
+    def _choice(self, delta: Json) -> Json:
+        return {"index": self._index, "delta": delta, "logprobs": None, "finish_reason": None}
+
+    def _open(self, event: Opened) -> Json | None:
+        if event.kind is Kind.CALL:
+            self._calls += 1
+            return self._call(
+                {"name": event.name, "arguments": ""}, id=f"call_{secrets.token_hex(16)}", type="function"
+            )
+        self._field = self._style.reasoning_field if event.kind is Kind.REASONING else "content"
+        if self._field in self._fields_written:
+            return {self._field: "\n"}
+        if self._field:
+            self._fields_written.add(self._field)
+        return None
+
+    def _call(self, function: Json, **identity: str) -> Json:
+        if self._style.legacy_calls:
+            return {"function_call": function}
+        return {"tool_calls": [{"index": self._calls - 1, **identity, "function": function}]}
+
+
+def logprobs_of(entries: list[Json]) -> Json:
+    return {"content": entries, "refusal": None}
+
+
+def usage_of(usages: Sequence[Usage]) -> Json:
+    """The choices share one prompt."""
+    prompt, completion = usages[0].prompt, sum(usage.completion for usage in usages)
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": min(usage.cached for usage in usages)},
+        "completion_tokens_details": {"reasoning_tokens": sum(usage.reasoning for usage in usages)},
+    }
+
+
+def _entry(logprob: Logprob) -> Json:
+    return _scored(logprob.token, logprob.logprob) | {"top_logprobs": [_scored(*other) for other in logprob.top]}
+
+
+def _scored(token: bytes, logprob: float) -> Json:
+    return {"token": token.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(token)}

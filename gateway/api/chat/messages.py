@@ -1,0 +1,97 @@
+"""Chat messages as conversation items."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from gateway.api import attachments
+from gateway.api.chat.request import ContentPart, FunctionCall, Message
+from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.errors import InvalidRequest
+
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_REASONING_PARTS = ("thinking", "reasoning")
+_MEDIA_PARTS = {
+    **dict.fromkeys(("image_url", "input_image", "image"), "image"),
+    **dict.fromkeys(("input_audio", "audio_url", "audio"), "audio clip"),
+    **dict.fromkeys(("video_url", "video"), "video"),
+}
+
+
+def items_of(messages: list[Message]) -> list[Item]:
+    items: list[Item] = []
+    for at, message in enumerate(messages):
+        text = message.content if isinstance(message.content, str) else _text_of(message, at)
+        if message.role == "assistant":
+            items += _assistant_items(message, text)
+        elif message.role == "tool":
+            items.append(Result(_required(message.tool_call_id, at, "tool_call_id"), text))
+        elif message.role == "function":
+            items.append(Result(_legacy_id(_required(message.name, at, "name")), text))
+        elif message.content is None:
+            _required(None, at, "content")
+        elif message.role == "user":
+            items.append(UserText(text, message.name))
+        else:
+            items.append(Instruction(f"{message.name}: {text}" if message.name else text))
+    return items
+
+
+def _assistant_items(message: Message, text: str) -> Iterator[Item]:
+    if reasoning := message.reasoning or message.reasoning_content or _reasoning_parts(message):
+        yield Reasoning(reasoning)
+    text = text or message.refusal or ""
+    if text.strip():
+        yield AssistantText(text, message.name)
+    for call in message.tool_calls or ():
+        yield _call(call.id or "", call.function)
+    if message.function_call:
+        yield _call(_legacy_id(message.function_call.name), message.function_call)
+
+
+def _call(call_id: str, function: FunctionCall) -> Call:
+    arguments = function.arguments or "{}"
+    return Call(
+        call_id, function.name, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+    )
+
+
+def _legacy_id(function: str) -> str:
+    return f"function {function}"
+
+
+def _reasoning_parts(message: Message) -> str:
+    if not isinstance(message.content, list):
+        return ""
+    parts = [part for part in message.content if isinstance(part, ContentPart) and part.type in _REASONING_PARTS]
+    return "\n".join(filter(None, (part.thinking or part.reasoning or part.text for part in parts)))
+
+
+def _text_of(message: Message, at: int) -> str:
+    texts = []
+    for index, part in enumerate(message.content or ()):
+        if isinstance(part, str):
+            texts.append(part)
+        elif part.type in _TEXT_PARTS:
+            texts.append(_required(part.text, at, f"content[{index}].text"))
+        elif part.type == "refusal":
+            texts.append(part.refusal or "")
+        elif part.type in _MEDIA_PARTS:
+            texts.append(attachments.unreadable(_MEDIA_PARTS[part.type]))
+        elif part.type == "file":
+            file = part.file
+            texts.append(
+                attachments.file_text(file.filename, file.file_data) if file else attachments.unreadable("file")
+            )
+        elif part.type not in _REASONING_PARTS or message.role != "assistant":
+            param = f"messages[{at}].content[{index}].type"
+            raise InvalidRequest(
+                f"Invalid value for '{param}': {part.type[:100]!r} is no known kind of part.", param=param
+            )
+    return "\n".join(filter(None, texts))
+
+
+def _required(value: str | None, at: int, field: str) -> str:
+    if value is None:
+        raise InvalidRequest(f"Missing required parameter: 'messages[{at}].{field}'.", param=f"messages[{at}].{field}")
+    return value

@@ -1,0 +1,83 @@
+"""The `harmony-gateway` command. Schema checks run in processes that import it again, so heavy imports come late."""
+
+import logging
+import typing
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import click
+
+from gateway.errors import StartError
+
+if typing.TYPE_CHECKING:
+    from gateway.settings import Settings
+
+T = TypeVar("T")
+
+_DOCTOR_SETTINGS = ("backend", "backend_key", "backend_ca", "engine", "engine_version", "model_name", "context_length")
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("gateway").setLevel(logging.INFO)
+    trials = click.Option(["--trials"], type=click.IntRange(1), default=5, help="Tool loops to run for each set-up.")
+    commands = [
+        click.Command("serve", callback=_serve, params=_options(), help="Run the gateway."),
+        click.Command(
+            "doctor", callback=_doctor, params=[*_options(_DOCTOR_SETTINGS), trials], help="Check an engine."
+        ),
+    ]
+    group = click.Group("harmony-gateway", commands, help="Serves gpt-oss behind the OpenAI API.")
+    click.version_option(package_name="harmony-gateway")(group)()
+
+
+def _serve(**flags: Any) -> None:
+    from gateway.server import serve
+
+    _run(serve, flags)
+
+
+def _doctor(trials: int, **flags: Any) -> None:
+    from gateway.doctor.report import examine
+
+    if not _run(lambda settings: examine(settings, trials, click.echo), flags):
+        raise SystemExit(1)
+
+
+def _run(job: Callable[["Settings"], Coroutine[Any, Any, T]], flags: dict[str, Any]) -> T:
+    import uvloop
+
+    from gateway.settings import load_settings
+
+    file = flags.pop("config")
+    given = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if value not in (None, ())
+    }
+    try:
+        return uvloop.run(job(load_settings(given, file)))
+    except StartError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _options(names: tuple[str, ...] | None = None) -> list[click.Parameter]:
+    """A flag for each setting. The settings model, and not click, checks their values."""
+    from gateway.settings import ENV_PREFIX, Settings
+
+    config = click.Option(
+        ["--config"], type=Path, envvar=f"{ENV_PREFIX}CONFIG", metavar="FILE", help="A TOML file of settings."
+    )
+    options: list[click.Parameter] = [config]
+    for name in names or Settings.model_fields:
+        field, flag = Settings.model_fields[name], "--" + name.replace("_", "-")
+        text = f"{field.description} [default: {field.default}]" if field.default else field.description
+        if field.annotation is bool:
+            options.append(click.Option([flag], is_flag=True, default=None, help=text))
+            continue
+        forms = (field.annotation, *typing.get_args(field.annotation))
+        choices = [value for form in forms if typing.get_origin(form) is Literal for value in typing.get_args(form)]
+        repeats = typing.get_origin(field.annotation) is list
+        options.append(click.Option([flag], multiple=repeats, metavar="|".join(choices) or "VALUE", help=text))
+    return options

@@ -1,0 +1,78 @@
+"""What the model is shown, whichever API it came through."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Effort = Literal["none", "low", "medium", "high"]
+
+
+class Instruction(Struct, frozen=True):
+    """A system or developer message."""
+
+    text: str
+
+
+class UserText(Struct, frozen=True):
+    text: str
+    name: str | None = None
+
+
+class Reasoning(Struct, frozen=True):
+    text: str
+
+
+class AssistantText(Struct, frozen=True):
+    """An answer or, where a call follows it, a preamble."""
+
+    text: str
+    name: str | None = None
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+
+
+class Result(Struct, frozen=True):
+    call_id: str
+    text: str
+
+
+Item = Instruction | UserText | Reasoning | AssistantText | Call | Result
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    # Schemas stay JSON: that is hashable and keeps the order of properties.
+    parameters: bytes | None = None
+    strict: bool = False
+
+
+class JsonFormat(Struct, frozen=True):
+    """The answer is JSON that fits `schema`, or any JSON object without one."""
+
+    schema: bytes | None = None
+    name: str = "response"
+    description: str = ""
+
+
+class RegexFormat(Struct, frozen=True):
+    pattern: str
+
+
+class ChoiceFormat(Struct, frozen=True):
+    choices: tuple[str, ...]
+
+
+Format = JsonFormat | RegexFormat | ChoiceFormat
+
+
+class Conversation(Struct, frozen=True):
+    items: list[Item]
+    tools: tuple[Tool, ...] = ()
+    format: Format | None = None
+    effort: Effort | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None

@@ -1,0 +1,1 @@
+"""`harmony-gateway doctor`: whether an engine is fit to serve gpt-oss through the gateway."""

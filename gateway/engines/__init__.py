@@ -1,0 +1,1 @@
+"""Ids in, batches of ids out: one adapter for each engine."""

@@ -1,0 +1,154 @@
+"""What all engines share: one request goes in, and batches of ids come out."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+import httpx
+import msgspec
+from msgspec import Struct
+
+from gateway.engines.connection import Connection, broken
+from gateway.errors import EngineFailure
+from gateway.events import Logprob
+from gateway.harmony import tokenizer
+from gateway.ids import PackedIds
+from gateway.options import Sampling
+
+GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
+
+# What OpenAI reports for a token that has next to no chance.
+_LEAST_LOGPROB = -9999.0
+
+
+class Generation(Struct):
+    prompt: PackedIds
+    max_tokens: int
+    sampling: Sampling
+    # False only says that nobody waits for single tokens.
+    stream: bool = True
+    stream_interval: int = 1
+    grammar: str | None = None
+
+
+class Batch(Struct):
+    """What one read from the engine held."""
+
+    ids: list[int] = []
+    # One for each id, if they were asked for. None where the engine gave none.
+    logprobs: list[Logprob | None] = []
+    # The engine's own count of all tokens so far, where it differs from the ids that it sent.
+    generated: int | None = None
+    cached: int | None = None
+    finish: Literal["stop", "length"] | None = None
+
+
+class Description(Struct, frozen=True):
+    model: str
+    context_length: int | None = None
+    version: str | None = None
+
+
+class FrameReader(Protocol):
+    def __call__(self, frame: bytes, batch: Batch) -> None:
+        """Adds a frame, or a whole reply, to `batch`. Raises the error that it holds."""
+
+
+class Engine(ABC):
+    kind: ClassVar[str]
+    path: ClassVar[str]
+    health_path: ClassVar[str] = "/health"
+    reuses_connections: ClassVar[bool] = True
+
+    def __init__(self, connection: Connection, description: Description) -> None:
+        self.connection = connection
+        self.description = description
+        self.context_length = description.context_length or 0
+
+    @classmethod
+    @abstractmethod
+    async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
+        """`card` is the model's entry in the engine's `/v1/models`."""
+
+    @abstractmethod
+    def grammar_format(self) -> GrammarFormat | None:
+        """None where a grammar would not hold from the first token."""
+
+    @abstractmethod
+    def body(self, generation: Generation) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def frame_reader(self, generation: Generation) -> FrameReader: ...
+
+    def same_as(self, other: Self) -> bool:
+        return (self.kind, self.description) == (other.kind, other.description)
+
+    def release(self) -> tuple[int, ...] | None:
+        found = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", self.description.version or "")
+        return tuple(int(part or 0) for part in found.groups()) if found else None
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
+        """Closing the generator closes the connection, which is how each engine is told to stop."""
+        body = self.body(generation)
+        read = self.frame_reader(generation)
+        response = await self.connection.post(self.path, msgspec.json.encode(body), reuse=self.reuses_connections)
+        finished = False
+        try:
+            if not body["stream"]:
+                read(await self.connection.read(response), batch := Batch())
+                finished = batch.finish is not None
+                yield batch
+            else:
+                # A frame may be megabytes long, since vLLM echoes the prompt.
+                unfinished: list[bytes] = []
+                async for chunk in self.connection.chunks(response):
+                    if b"\n" not in chunk:
+                        unfinished.append(chunk)
+                        continue
+                    if unfinished:
+                        chunk = b"".join([*unfinished, chunk])
+                    *lines, rest = chunk.split(b"\n")
+                    unfinished = [rest] if rest else []
+                    batch = Batch()
+                    try:
+                        for line in lines:
+                            if line.startswith(b"data:") and b"[DONE]" not in line[:13]:
+                                read(line[5:], batch)
+                    finally:
+                        # Tokens that came in one read with an error still reach the client.
+                        if batch.ids or batch.finish or batch.cached is not None:
+                            finished = finished or batch.finish is not None
+                            yield batch
+        except httpx.TransportError as error:
+            raise broken(error) from error
+        except ValueError as error:
+            raise EngineFailure(f"The engine's reply is not in {self.kind}'s format ({error}).") from error
+        finally:
+            await response.aclose()
+        if not finished:
+            raise EngineFailure("The engine's reply ended before the generation did.")
+
+
+def logprob(token: int, value: float | None, top: Iterable[tuple[int, float | None]], keep: int) -> Logprob:
+    ranked = sorted(((tokenizer.spell(other), _finite(chance)) for other, chance in top), key=lambda pair: -pair[1])
+    return Logprob(tokenizer.spell(token), _finite(value), ranked[:keep])
+
+
+def _finite(value: float | None) -> float:
+    return _LEAST_LOGPROB if value is None else max(value, _LEAST_LOGPROB)
+
+
+def shared_sampling(sampling: Sampling) -> dict[str, Any]:
+    """The fields that all three engines name alike."""
+    fields: dict[str, Any] = {
+        "temperature": sampling.temperature,
+        # Zero means the likeliest token only, but vLLM and SGLang refuse it.
+        "top_p": max(sampling.top_p, 1e-9),
+        "min_p": sampling.min_p,
+        "presence_penalty": sampling.presence_penalty,
+        "frequency_penalty": sampling.frequency_penalty,
+    }
+    if sampling.logit_bias:
+        fields["logit_bias"] = sampling.logit_bias
+    return fields

@@ -1,0 +1,106 @@
+"""Made-up values that fit a schema in normal form, or a pattern."""
+
+import contextlib
+import math
+from typing import Any
+
+from gateway.harmony.grammar.json_rules import FORMATS
+from gateway.harmony.grammar.nodes import Chars, Choice, Node, Repeat, Sequence
+from gateway.harmony.grammar.regex import MOST_REPEATS, Inexpressible, from_regex
+from gateway.harmony.schema.document import Node as Schema
+from gateway.harmony.schema.normal import DEFS
+
+_MOST_VALUES = 2000
+_BY_FORMAT = {"uri": "https://example.com/", "hostname": "example.com", "ipv6": "::1", "duration": "P1D"}
+
+
+class NoExample(Exception):
+    pass
+
+
+def example_value(schema: Schema) -> Any:
+    try:
+        return _Examples(schema.get("$defs", {})).value(schema, ())
+    except (NoExample, RecursionError):
+        return {}
+
+
+def example_text(pattern: str) -> str:
+    with contextlib.suppress(Inexpressible):
+        return _shortest(from_regex(pattern, whole=True))
+    return "demo"
+
+
+class _Examples:
+    def __init__(self, definitions: dict[str, Schema]) -> None:
+        self._definitions = definitions
+        self._values = 0
+
+    def value(self, schema: Schema, open_refs: tuple[str, ...]) -> Any:
+        self._values += 1
+        if self._values > _MOST_VALUES or schema.get("$ref") in open_refs or schema.get("enum") == []:
+            raise NoExample
+        if ref := schema.get("$ref"):
+            return self.value(self._definitions[ref.removeprefix(DEFS)], (*open_refs, ref))
+        if "anyOf" in schema:
+            for variant in schema["anyOf"]:
+                with contextlib.suppress(NoExample):
+                    return self.value(variant, open_refs)
+            raise NoExample
+        if "enum" in schema:
+            return schema["enum"][0]
+        match schema.get("type"):
+            case "object":
+                return {name: self.value(schema["properties"][name], open_refs) for name in schema["required"]}
+            case "array":
+                return self._array(schema, open_refs)
+            case "number" | "integer":
+                return _number(schema)
+            case "boolean":
+                return False
+            case "null":
+                return None
+        return _string(schema)
+
+    def _array(self, schema: Schema, open_refs: tuple[str, ...]) -> list[Any]:
+        items = [self.value(item, open_refs) for item in schema.get("prefixItems", ())]
+        rest, least = schema.get("items", False), schema.get("minItems", 0)
+        with contextlib.suppress(NoExample):
+            while rest is not False and len(items) < min(max(least, 1), schema.get("maxItems", math.inf)):
+                items.append(self.value(rest, open_refs))
+        return items
+
+
+def _number(schema: Schema) -> float:
+    low = max(schema.get(key, -math.inf) for key in ("minimum", "exclusiveMinimum"))
+    high = min(schema.get(key, math.inf) for key in ("maximum", "exclusiveMaximum"))
+    step = schema.get("multipleOf") or 1
+    with contextlib.suppress(OverflowError):
+        near = math.floor(min(max(step, low), high) / step)
+        for value in (near * step, (near + 1) * step, (near - 1) * step):
+            if low <= value <= high and value not in (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum")):
+                return float(value) if isinstance(value, float) else int(value)
+        return float(low + high) / 2
+    return 0
+
+
+def _string(schema: Schema) -> str:
+    if pattern := schema.get("pattern") or FORMATS.get(schema.get("format", "")):
+        return example_text(pattern)
+    text = _BY_FORMAT.get(schema.get("format", ""), "demo").ljust(
+        min(int(schema.get("minLength", 0)), MOST_REPEATS), "o"
+    )
+    return text[: int(schema.get("maxLength", len(text)))]
+
+
+def _shortest(node: Node) -> str:
+    match node:
+        case Chars():
+            return next((plain for plain in "a1A" if node.holds(plain)), chr(node.ranges[-1][0]))
+        case Sequence():
+            return "".join(map(_shortest, node.parts))
+        case Choice():
+            return _shortest(node.options[0])
+        case Repeat():
+            return _shortest(node.part) * node.least
+    return str(node)

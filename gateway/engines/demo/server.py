@@ -1,0 +1,83 @@
+"""The demo model behind the part of vLLM's HTTP API that the gateway uses."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from gateway import limits
+from gateway.engines.demo.script import reply
+
+_CARD = {"id": "demo", "object": "model", "owned_by": "vllm", "max_model_len": 131072}
+_FIXED: dict[str, Any] = {"/v1/models": {"data": [_CARD]}, "/version": {"version": "0.36.0"}, "/health": {}}
+# Slow enough to see that it streams.
+_SECONDS_PER_TOKEN = 0.01
+
+
+class _Request(msgspec.Struct):
+    prompt: list[int]
+    max_tokens: int
+    stream: bool
+    logprobs: int | None = None
+    structured_outputs: dict[str, str] = {}
+
+
+@contextlib.asynccontextmanager
+async def demo_engine() -> AsyncIterator[str]:
+    """Yields its URL."""
+    app = web.Application(client_max_size=4 * limits.BODY_BYTES)
+    app.add_routes([web.post("/v1/completions", _complete), *(web.get(path, _describe) for path in _FIXED)])
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        listener = socket.create_server(("127.0.0.1", 0))
+        await web.SockSite(runner, listener, backlog=2048).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def _describe(request: web.Request) -> web.Response:
+    return web.json_response(_FIXED[request.path])
+
+
+async def _complete(request: web.Request) -> web.StreamResponse:
+    body = msgspec.json.decode(await request.read(), type=_Request)
+    whole = await asyncio.to_thread(_script, body)
+    ids = whole[: body.max_tokens]
+    finish = "stop" if ids == whole else "length"
+    usage = {"prompt_tokens": len(body.prompt), "completion_tokens": len(ids)}
+    if not body.stream:
+        return web.json_response({"choices": [_choice(body, ids, finish)], "usage": usage})
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        for at, token in enumerate(ids, 1):
+            await response.write(_frame({"choices": [_choice(body, [token], finish if at == len(ids) else None)]}))
+            await asyncio.sleep(_SECONDS_PER_TOKEN)
+        await response.write(_frame({"choices": [], "usage": usage}) + b"data: [DONE]\n\n")
+    return response
+
+
+def _script(body: _Request) -> list[int]:
+    tag = body.structured_outputs.get("structural_tag")
+    return reply(body.prompt, msgspec.json.decode(tag)["format"] if tag else None)
+
+
+def _choice(body: _Request, ids: list[int], finish: str | None) -> dict[str, Any]:
+    # A script is certain of every token.
+    logprobs = {"token_logprobs": [0.0] * len(ids), "top_logprobs": [{f"token_id:{token}": 0.0} for token in ids]}
+    return {
+        "index": 0,
+        "token_ids": ids,
+        "finish_reason": finish,
+        "logprobs": None if body.logprobs is None else logprobs,
+    }
+
+
+def _frame(payload: dict[str, Any]) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(payload)

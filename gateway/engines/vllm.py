@@ -1,0 +1,133 @@
+"""vLLM, through `/v1/completions` with `return_token_ids`."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.engines.base import (
+    Batch,
+    Description,
+    Engine,
+    FrameReader,
+    Generation,
+    GrammarFormat,
+    logprob,
+    shared_sampling,
+)
+from gateway.engines.connection import Connection, error_from
+from gateway.errors import EngineFailure
+from gateway.events import Logprob
+from gateway.harmony.markers import STOPS
+
+_FIRST_WITH_IDS = (0, 10, 2)
+# Before this, the gpt-oss reasoning parser holds a grammar back until the final channel opens.
+_FIRST_WITH_TURN_GRAMMARS = (0, 27, 0)
+# The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
+_FIRST_WITH_SAFE_TOKEN_TAGS = (0, 35, 0)
+
+
+class _Logprobs(Struct):
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float | None] | None]
+
+
+class _Choice(Struct, gc=False):
+    token_ids: list[int] | None = None
+    text: str = ""
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Frame(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+
+
+_decode = msgspec.json.Decoder(_Frame).decode
+
+
+class Vllm(Engine):
+    kind = "vllm"
+    path = "/v1/completions"
+
+    @classmethod
+    async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
+        version = (await connection.ask("/version") or {}).get("version")
+        return Description(card["id"], card.get("max_model_len"), version)
+
+    def grammar_format(self) -> GrammarFormat | None:
+        release = self.release()
+        # A build from source without tags calls itself 0.1.dev.
+        if release is None or release < _FIRST_WITH_IDS:
+            return "tag-by-text"
+        if release < _FIRST_WITH_TURN_GRAMMARS:
+            return None
+        return "tag-by-id" if release >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"
+
+    def body(self, generation: Generation) -> dict[str, Any]:
+        sampling = generation.sampling
+        body = {
+            "model": self.description.model,
+            "prompt": generation.prompt.as_json(),
+            "max_tokens": generation.max_tokens,
+            "stream": generation.stream,
+            "stop_token_ids": STOPS,
+            "return_token_ids": True,
+            "top_k": sampling.top_k or -1,
+            "repetition_penalty": sampling.repetition_penalty,
+            **shared_sampling(sampling),
+        }
+        if generation.stream:
+            body["stream_options"] = {"include_usage": True}
+            if generation.stream_interval > 1:
+                body["stream_interval"] = generation.stream_interval
+        if sampling.seed is not None:
+            body["seed"] = sampling.seed
+        if sampling.top_logprobs is not None:
+            body |= {"logprobs": sampling.top_logprobs, "return_tokens_as_token_ids": True}
+        if generation.grammar:
+            body["structured_outputs"] = {"structural_tag": generation.grammar}
+        return body
+
+    def frame_reader(self, generation: Generation) -> FrameReader:
+        return partial(_read, generation.sampling.top_logprobs)
+
+
+def _read(top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
+    parsed = _decode(frame)
+    if parsed.choices is None:
+        raise error_from(frame)
+    for choice in parsed.choices:
+        if choice.token_ids:
+            batch.ids += choice.token_ids
+            if top_logprobs is not None:
+                batch.logprobs += _logprobs(choice.token_ids, choice.logprobs, top_logprobs)
+        elif choice.token_ids is None and choice.text:
+            raise EngineFailure("The engine sent text but no token ids; vLLM has them from 0.10.2.")
+        if reason := choice.finish_reason:
+            if reason not in ("stop", "length", "repetition"):
+                raise EngineFailure(f"The engine gave up the generation (finish reason {reason!r}).")
+            batch.finish = "stop" if reason == "stop" else "length"
+    if parsed.usage and parsed.usage.prompt_tokens_details:
+        batch.cached = parsed.usage.prompt_tokens_details.cached_tokens
+
+
+def _logprobs(ids: list[int], reported: _Logprobs | None, keep: int) -> list[Logprob]:
+    if reported is None:
+        raise EngineFailure("The engine sent no log probabilities.")
+    return [
+        logprob(
+            token, value, ((int(name.removeprefix("token_id:")), chance) for name, chance in (top or {}).items()), keep
+        )
+        for token, value, top in zip(ids, reported.token_logprobs, reported.top_logprobs, strict=True)
+    ]

@@ -1,0 +1,46 @@
+"""The developer message: instructions, tools and the response format."""
+
+from typing import assert_never
+
+import msgspec
+
+from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
+from gateway.harmony import framing
+from gateway.harmony.schema.document import SchemaReader
+from gateway.harmony.schema.typescript import parameters_type
+
+
+class Developer(msgspec.Struct, frozen=True):
+    instructions: str
+    tools: tuple[Tool, ...] = ()
+    format: Format | None = None
+
+    def text(self) -> str:
+        reader = SchemaReader()
+        tools = []
+        for tool in self.tools:
+            schema = reader.parameters(tool)
+            tools.append((tool.name, tool.description, parameters_type(schema, tool.description) if schema else None))
+        sections = [framing.developer_text(self.instructions, tools)]
+        if self.format:
+            # It is shown as it came, but must keep within the limits too.
+            reader.answer(self.format)
+            sections.append(_format_section(self.format))
+        return "\n\n".join(filter(None, sections))
+
+
+def _format_section(answer: Format) -> str:
+    name = "response"
+    if isinstance(answer, JsonFormat):
+        name, description = answer.name, answer.description
+        shown = answer.schema.decode() if answer.schema else '{"type":"object"}'
+        description = description or ("" if answer.schema else "Answer with one JSON object.")
+    elif isinstance(answer, RegexFormat):
+        description, shown = "The whole answer matches this regular expression.", answer.pattern
+    elif isinstance(answer, ChoiceFormat):
+        description = "The whole answer is one of these texts, without quotes."
+        shown = msgspec.json.encode(answer.choices).decode()
+    else:
+        assert_never(answer)
+    comment = "".join(f"// {line}\n" for line in description.splitlines())
+    return f"# Response Formats\n\n## {name}\n\n{comment}{shown}"

@@ -1,0 +1,88 @@
+"""The fixed parts of a prompt, as openai-harmony lays them out.
+
+The library's tokenizer holds the GIL and is quadratic on long words, so it never gets a user's text.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Literal, assert_never
+
+import openai_harmony as harmony
+from openai_harmony import Author, Message, Role
+
+from gateway import limits
+from gateway.harmony import tokenizer
+from gateway.ids import PackedIds
+
+CallHeader = Literal["plain", "constrain", "recipient-first"]
+
+_STAND_IN = "\0"
+
+
+@functools.cache
+def library() -> harmony.HarmonyEncoding:
+    # Without this the library downloads the vocabulary.
+    os.environ["TIKTOKEN_ENCODINGS_BASE"] = str(tokenizer.VOCABULARY_FILE.parent)
+    return harmony.load_harmony_encoding(harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
+
+
+@functools.lru_cache(maxsize=32)
+def system_message(effort: str, date: str, has_tools: bool) -> PackedIds:
+    content = harmony.SystemContent(reasoning_effort=harmony.ReasoningEffort(effort.title()))
+    message = Message.from_role_and_content(Role.SYSTEM, content.with_conversation_start_date(date))
+    return PackedIds.of(library().render(message, harmony.RenderOptions(conversation_has_function_tools=has_tools)))
+
+
+def developer_text(instructions: str, tools: Sequence[tuple[str, str, str | None]]) -> str:
+    """The body of a developer message. A tool is its name, its description and the type of its parameters."""
+    texts = [instructions] if instructions else []
+    outlines = []
+    for name, description, parameters in tools:
+        comment = "\n// ".join(description.splitlines())
+        texts.extend(filter(None, (comment, name, parameters)))
+        # The library prints a list of type names as it stands.
+        outline = {"type": [_STAND_IN]} if parameters else None
+        outlines.append(harmony.ToolDescription.new(_STAND_IN, _STAND_IN if comment else "", outline))
+    content = harmony.DeveloperContent(instructions=_STAND_IN if instructions else None)
+    if outlines:
+        content = content.with_function_tools(outlines)
+    body = library().render(Message.from_role_and_content(Role.DEVELOPER, content))[header("developer").count : -1]
+    layout = tokenizer.decode(body).split(_STAND_IN)
+    return "".join(fixed + text for fixed, text in zip(layout, [*texts, ""], strict=True))
+
+
+def header(role: str, channel: str | None = None, name: str | None = None) -> PackedIds:
+    return _header(role, name and _as_name(name), channel)
+
+
+def call_header(function: str, form: CallHeader) -> PackedIds:
+    recipient = f"functions.{_as_name(function)}"
+    if form == "recipient-first":
+        return _header("assistant", None, "commentary", recipient, "json")
+    # The library writes the recipient first, so the model's own order has to pass as a channel name.
+    channel = f"commentary to={recipient}"
+    if form == "constrain":
+        return _header("assistant", None, channel, None, "<|constrain|>json")
+    if form == "plain":
+        return _header("assistant", None, channel, None, "json")
+    assert_never(form)
+
+
+def result_header(function: str) -> PackedIds:
+    return _header("tool", f"functions.{_as_name(function)}", "commentary", "assistant")
+
+
+def _as_name(name: str) -> str:
+    """History holds whatever name the model once wrote. With a space in it, a name would add fields to the header."""
+    return re.sub(r"\s", "_", name[: limits.NAME_CHARS])
+
+
+@functools.lru_cache(maxsize=4096)
+def _header(
+    role: str, name: str | None, channel: str | None, recipient: str | None = None, content_type: str | None = None
+) -> PackedIds:
+    author = Author(role=Role(role), name=name or None)
+    message = Message(author=author, content=[], channel=channel, recipient=recipient, content_type=content_type)
+    return PackedIds.of(library().render(message)[:-1])

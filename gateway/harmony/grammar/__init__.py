@@ -1,0 +1,1 @@
+"""Grammars that hold an engine to a well-formed turn: one description, one emitter for each format."""

@@ -1,0 +1,83 @@
+"""The parts that grammars are described in. A plain `str` is literal text and a plain `int` is a marker."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+
+class Chars(Struct, frozen=True):
+    """One character out of these inclusive ranges of code points."""
+
+    ranges: tuple[tuple[int, int], ...]
+
+    def holds(self, character: str) -> bool:
+        return any(low <= ord(character) <= high for low, high in self.ranges)
+
+
+class Sequence(Struct, frozen=True):
+    parts: tuple[Node, ...]
+
+
+class Choice(Struct, frozen=True):
+    options: tuple[Node, ...]
+
+
+class Repeat(Struct, frozen=True):
+    part: Node
+    least: int = 0
+    most: int | None = None
+
+
+class Rule(Struct, frozen=True):
+    """Stands for a grammar that is defined elsewhere, and so allows recursion."""
+
+    name: str
+
+
+class Prose(Struct, frozen=True):
+    """Any text without markers; if `closed`, `<|end|>` follows it."""
+
+    closed: bool
+
+
+class Json(Struct, frozen=True):
+    """A value of a schema in normal form."""
+
+    schema: bytes
+
+
+class Regex(Struct, frozen=True):
+    pattern: str
+
+
+# Turns are made of the parts that every engine has; JSON and patterns, where an engine lacks them, of the plainer ones.
+Node: TypeAlias = str | int | Sequence | Choice | Repeat | Prose | Json | Regex | Chars | Rule
+
+
+def sequence(*parts: Node) -> Node:
+    kept = tuple(part for part in parts if part != "")
+    return Sequence(kept) if len(kept) > 1 else kept[0] if kept else ""
+
+
+def choice(*options: Node) -> Node:
+    return options[0] if len(options) == 1 else Choice(options)
+
+
+def optional(*parts: Node) -> Node:
+    return Repeat(sequence(*parts), 0, 1)
+
+
+def chars(*spans: str) -> Chars:
+    """Each span is one character, or the first and last of a range."""
+    return Chars(tuple((ord(span[0]), ord(span[-1])) for span in spans))
+
+
+def all_but(excluded: Chars) -> Chars:
+    ranges, start = [], 0
+    for low, high in sorted([*excluded.ranges, (0xD800, 0xDFFF), (0x110000, 0x110000)]):
+        if low > start:
+            ranges.append((start, low - 1))
+        start = max(start, high + 1)
+    return Chars(tuple(ranges))

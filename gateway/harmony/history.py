@@ -1,0 +1,83 @@
+"""Which of a conversation's items the model sees, in which order and under which header."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Literal, assert_never
+
+from msgspec import Struct
+
+from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.errors import InvalidRequest
+
+
+class Entry(Struct, frozen=True):
+    """One Harmony message. `name` is the speaker or, for a call and its result, the function."""
+
+    kind: Literal["user", "analysis", "commentary", "final", "call", "result"]
+    text: str
+    name: str | None = None
+
+
+def arrange(items: Sequence[Item]) -> list[Entry | Instruction]:
+    preambles = _preambles(items)
+    answers = [at for at, item in enumerate(items) if isinstance(item, AssistantText) and at not in preambles]
+    last_answer = answers[-1] if answers else -1
+    entries: list[Entry | Instruction] = []
+    calls: dict[str, deque[tuple[int, str]]] = {}
+    results: list[tuple[int, Entry]] = []
+    for at, item in enumerate(items):
+        following = items[at + 1] if at + 1 < len(items) else None
+        if isinstance(item, Call):
+            _note_call(calls, at, item)
+            entries.append(Entry("call", item.arguments, item.name))
+        elif isinstance(item, Result):
+            called_at, function = _take_call(calls, item)
+            results.append((called_at, Entry("result", item.text, function)))
+            if not isinstance(following, Result):
+                # Harmony has no call ids: order is all that tells two results of one function apart.
+                entries.extend(entry for _, entry in sorted(results, key=lambda result: result[0]))
+                results.clear()
+        elif isinstance(item, UserText):
+            entries.append(Entry("user", item.text, item.name))
+        elif isinstance(item, AssistantText):
+            entries.append(Entry("commentary" if at in preambles else "final", item.text, item.name))
+        elif isinstance(item, Reasoning):
+            # The model was trained to see the reasoning of the open tool loop only.
+            if at > last_answer:
+                entries.append(Entry("analysis", item.text))
+        elif isinstance(item, Instruction):
+            entries.append(item)
+        else:
+            assert_never(item)
+    return entries
+
+
+def _preambles(items: Sequence[Item]) -> set[int]:
+    """The places of assistant texts that lead up to a call."""
+    places = set()
+    call_follows = False
+    for at in reversed(range(len(items))):
+        item = items[at]
+        if not isinstance(item, Reasoning | AssistantText):
+            call_follows = isinstance(item, Call)
+        elif call_follows:
+            places.add(at)
+    return places
+
+
+def _note_call(calls: dict[str, deque[tuple[int, str]]], at: int, call: Call) -> None:
+    """Some clients reuse ids. A later turn's call replaces an earlier one; calls side by side are answered in order."""
+    namesakes = calls.get(call.id)
+    if namesakes and namesakes[-1][0] == at - 1:
+        namesakes.append((at, call.name))
+    else:
+        calls[call.id] = deque([(at, call.name)])
+
+
+def _take_call(calls: dict[str, deque[tuple[int, str]]], result: Result) -> tuple[int, str]:
+    namesakes = calls.get(result.call_id)
+    if not namesakes:
+        raise InvalidRequest(
+            f"A tool result answers the call {result.call_id[:100]!r}, but no earlier call has that id."
+        )
+    return namesakes.popleft() if len(namesakes) > 1 else namesakes[0]

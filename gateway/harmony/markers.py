@@ -1,0 +1,32 @@
+"""The special tokens of o200k_harmony."""
+
+FIRST_SPECIAL = 199998
+# Harmony defines one id more, which the model lacks and which makes SGLang exit.
+VOCABULARY_SIZE = 201088
+
+END_OF_TEXT = 199999
+RETURN = 200002
+CONSTRAIN = 200003
+CHANNEL = 200005
+START = 200006
+END = 200007
+MESSAGE = 200008
+CALL = 200012
+
+STOPS = (RETURN, CALL, END_OF_TEXT)
+
+_NAMES = {
+    FIRST_SPECIAL: "startoftext",
+    END_OF_TEXT: "endoftext",
+    RETURN: "return",
+    CONSTRAIN: "constrain",
+    CHANNEL: "channel",
+    START: "start",
+    END: "end",
+    MESSAGE: "message",
+    CALL: "call",
+}
+
+
+def spelling(marker: int) -> str:
+    return f"<|{_NAMES.get(marker) or f'reserved_{marker}'}|>"

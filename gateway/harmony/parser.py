@@ -1,0 +1,224 @@
+"""The model's ids as events. Structure comes from ids alone, and no input makes it raise.
+
+How the ids are cut into batches changes only how the text is cut into events.
+"""
+
+import re
+from codecs import utf_8_decode
+from collections.abc import Collection, Sequence
+
+from gateway.events import Event, Kind, Opened, Text
+from gateway.harmony import tokenizer
+from gateway.harmony.header import Header, is_from_another_role, read_header, read_headless
+from gateway.harmony.markers import CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS
+
+_FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
+_QUOTE_OR_ESCAPE = re.compile(r'\\.?|"', re.DOTALL)
+
+
+class Parser:
+    """Reads one turn, from just after the prompt's `<|start|>assistant`.
+
+    `functions` are the tools that may be called. With `hide_preambles`, a preamble counts as reasoning. With
+    `one_call`, a second call ends the turn.
+    """
+
+    def __init__(
+        self, functions: Collection[str] = (), *, hide_preambles: bool = False, one_call: bool = False
+    ) -> None:
+        self._functions = functions
+        self._hide_preambles = hide_preambles
+        self._one_call = one_call
+        self._bytes = tokenizer.token_bytes()
+        # The kinds of message that a grammar holds to JSON. Engines let a marker into a JSON string as its text.
+        self.json_kinds: Collection[Kind] = ()
+
+        self.done = False
+        self.calls = 0
+        self.has_content = False
+        self.reasoning_tokens = 0
+        # How many ids were read, and how many of them lead up to the end of the last text.
+        self.position = 0
+        self.text_end = 0
+
+        self._events: list[Event] = []
+        # None inside a body.
+        self._header: list[tuple[int, bytearray]] | None = [(0, bytearray())]
+        self._unlabelled_tokens = 0
+        self._inside_reasoning = False
+        # The start of a character whose other bytes are still to come.
+        self._partial = b""
+        self._begin_body(None)
+
+    @property
+    def in_reasoning(self) -> bool:
+        return self._header is None and self._kind is Kind.REASONING
+
+    def feed(self, ids: Sequence[int]) -> list[Event]:
+        events = self._events = []
+        run: list[bytes] = []
+        for token in ids:
+            if self.done:
+                break
+            if 0 <= token < FIRST_SPECIAL:
+                run.append(self._bytes[token])
+                continue
+            if run:
+                self._take_run(run)
+                run = []
+            self._take_marker(token)
+            self.position += 1
+        if run:
+            self._take_run(run)
+        return events
+
+    def finish(self, *, cut: bool = False) -> list[Event]:
+        """Ends the turn where the engine ended it: `cut` at a limit, else as a stop token would."""
+        events = self._events = []
+        if not self.done:
+            self._close(ends_turn=not cut, cut=cut)
+            self.done = True
+        return events
+
+    def resume(self, position: int) -> None:
+        """Goes on after `finish`, as if the turn held only its first `position` ids and those ended a message."""
+        self.done = False
+        self.position = position
+        self._header = [(0, bytearray())]
+
+    def _take_run(self, run: list[bytes]) -> None:
+        self.position += len(run)
+        data = b"".join(run)
+        if self._header is not None:
+            self._header[-1][1].extend(data)
+            self._unlabelled_tokens += len(run)
+            return
+        if self._kind is Kind.REASONING:
+            self.reasoning_tokens += len(run)
+        elif self._kind is None:
+            self._unlabelled_tokens += len(run)
+        data = self._partial + data
+        text, used = utf_8_decode(data, "replace", False)
+        self._partial = data[used:]
+        if text:
+            self._write(text)
+
+    def _take_marker(self, marker: int) -> None:
+        if marker in STOPS:
+            self._close(ends_turn=True)
+            self.done = True
+        elif marker not in _FRAMING:
+            return
+        elif self._header is None and self._in_json_string():
+            self._write(tokenizer.spell(marker).decode())
+        elif marker in (START, END):
+            self._close(ends_turn=False)
+            self._header = [(START if marker == START else 0, bytearray())]
+        elif self._header is not None:
+            if marker == MESSAGE:
+                self._open_message()
+            else:
+                self._header.append((marker, bytearray()))
+        elif marker == CHANNEL:
+            self._close(ends_turn=False)
+            self._inside_reasoning = self._kind is Kind.REASONING
+            self._header = [(0, bytearray()), (CHANNEL, bytearray())]
+
+    def _segments(self) -> list[tuple[int, str]]:
+        return [(marker, text.decode(errors="replace")) for marker, text in self._header or ()]
+
+    def _open_message(self) -> None:
+        segments = self._segments()
+        if is_from_another_role(segments):
+            self.done = True
+            return
+        self._unlabelled_tokens = 0
+        self._inside_reasoning = False
+        self._apply(read_header(segments, self._functions))
+
+    def _apply(self, header: Header) -> None:
+        self._header = None
+        if header.thoughts:
+            self._begin_body(Kind.REASONING)
+            self._write(header.thoughts)
+        kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self._hide_preambles else header.kind
+        self._begin_body(kind)
+        if kind is Kind.CALL:
+            if self._one_call and self.calls:
+                self.done = True
+                return
+            self.calls += 1
+            self._announced = True
+            self._events.append(Opened(kind, header.function))
+        if header.body:
+            self._write(header.body)
+
+    def _begin_body(self, kind: Kind | None) -> None:
+        self._kind = kind
+        self._announced = False
+        self._blank = True
+        self._partial = b""
+        # An unlabelled body in full, or the end of a JSON body that has not been searched for quotes.
+        self._held: list[str] = []
+        self._in_string = False
+
+    def _write(self, text: str) -> None:
+        kind = self._kind
+        if kind is None or kind in self.json_kinds:
+            self._held.append(text)
+        if kind is None:
+            return
+        if self._blank:
+            if not self._announced:
+                self._announced = True
+                self._events.append(Opened(kind))
+            self._blank = text.isspace()
+            if not self._blank and kind in (Kind.ANSWER, Kind.PREAMBLE):
+                self.has_content = True
+        self._events.append(Text(kind, text))
+
+    def _in_json_string(self) -> bool:
+        if self._kind is None:
+            return False
+        for found in _QUOTE_OR_ESCAPE.findall("".join(self._held)):
+            self._in_string ^= found == '"'
+        self._held.clear()
+        return self._in_string
+
+    def _close(self, *, ends_turn: bool, cut: bool = False) -> None:
+        if self._header is not None and not self._open_headless(ends_turn):
+            return
+        # A limit that falls inside a character leaves nothing to show; anywhere else the bytes are invalid.
+        if self._partial and not cut:
+            self._write(self._partial.decode(errors="replace"))
+        if self._kind is None:
+            text = "".join(self._held)
+            self._begin_body(Kind.ANSWER if ends_turn else Kind.REASONING)
+            if text:
+                self._write(text)
+        if self._kind is Kind.CALL and self._blank and not cut:
+            self._write("{}")
+        if self._kind is Kind.REASONING:
+            self.reasoning_tokens += self._unlabelled_tokens
+        self._unlabelled_tokens = 0
+        if not self._blank:
+            self.text_end = self.position
+
+    def _open_headless(self, ends_turn: bool) -> bool:
+        """Finds a message in a header that never reached `<|message|>`. False if there is none."""
+        if self._unlabelled_tokens:
+            segments = self._segments()
+            if segments[0][0] == START and is_from_another_role(segments):
+                self.done = True
+                return False
+            header = read_headless(segments, self._functions)
+            if self._inside_reasoning and header.kind is not Kind.CALL:
+                # The model only mentioned a channel while it was thinking.
+                header.kind = Kind.REASONING
+            if header.body or header.thoughts or (header.kind is Kind.CALL and ends_turn):
+                self._inside_reasoning = False
+                self._apply(header)
+                return not self.done
+        self._unlabelled_tokens = 0
+        self._inside_reasoning = False
+        return False

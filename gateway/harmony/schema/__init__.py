@@ -1,0 +1,1 @@
+"""JSON Schema: checked, brought to one normal form, and shown to the model as TypeScript."""

@@ -1,0 +1,17 @@
+"""What one request may bring. docs/api.md lists these for users."""
+
+BODY_BYTES = 32 * 2**20
+# Parsing costs by the value, not by the byte, and a comma stands between any two values.
+BODY_COMMAS = 500_000
+MESSAGES = 20_000
+TOOLS = 1024
+NAME_CHARS = 256
+CHOICES = 128
+STOP_STRINGS = 64
+STOP_CHARS = 1024
+TOP_LOGPROBS = 20
+LOGIT_BIASES = 4096
+SCHEMA_DEPTH = 100
+# Subschemas of all the request's schemas, with every `$ref` expanded.
+SCHEMA_NODES = 200_000
+CHECK_SECONDS = 3

@@ -1,0 +1,35 @@
+"""How a turn is to be generated."""
+
+from msgspec import Struct
+
+
+class Sampling(Struct, frozen=True):
+    """The defaults are OpenAI's advice for gpt-oss. Engines have others, so these are always sent."""
+
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+    logit_bias: dict[int, float] | None = None
+    # How many alternatives to report beside each token's log probability; None reports nothing.
+    top_logprobs: int | None = None
+
+
+class ToolChoice(Struct, frozen=True):
+    # None allows every tool, and an empty set none.
+    allowed: frozenset[str] | None = None
+    required: bool = False
+    parallel: bool = True
+
+
+class TurnOptions(Struct, frozen=True):
+    sampling: Sampling = Sampling()
+    tool_choice: ToolChoice = ToolChoice()
+    max_tokens: int | None = None
+    # None leaves it to the settings, and -1 is no budget.
+    reasoning_budget: int | None = None
+    stop: tuple[str, ...] = ()

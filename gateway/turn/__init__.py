@@ -1,0 +1,1 @@
+"""Runs one turn: render, generate, parse, continue, check."""

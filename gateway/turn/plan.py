@@ -1,0 +1,110 @@
+"""Everything about a request that is settled before the first token, and shared by its choices."""
+
+import asyncio
+import datetime
+import re
+
+from msgspec import Struct
+
+from gateway import limits
+from gateway.conversation import Conversation, Tool
+from gateway.engines.backend import Backend
+from gateway.engines.base import Engine
+from gateway.errors import InvalidRequest
+from gateway.harmony.grammar.turn import Entry, TurnShape
+from gateway.harmony.markers import VOCABULARY_SIZE
+from gateway.harmony.renderer import Renderer
+from gateway.ids import PackedIds
+from gateway.options import ToolChoice, TurnOptions
+from gateway.settings import Settings
+from gateway.turn.checks import Checker
+from gateway.turn.grammars import Grammars
+from gateway.turn.promises import Promises
+
+_TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
+
+
+class Plan(Struct, frozen=True):
+    planner: "Planner"
+    engine: Engine
+    prompt: PackedIds
+    options: TurnOptions
+    shape: TurnShape
+    constrained: bool
+    # The names that the parser takes for calls.
+    functions: frozenset[str]
+    promises: Promises
+    reasoning_budget: int | None
+
+
+class Planner:
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self.backend = backend
+        self.settings = settings
+        self.grammars = Grammars()
+        self.checker = Checker()
+        self._renderer = Renderer(settings.call_header)
+
+    async def plan(self, conversation: Conversation, options: TurnOptions) -> Plan:
+        settings, choice = self.settings, options.tool_choice
+        declared = _declared_names(conversation.tools, choice)
+        _check_logit_bias(options.sampling.logit_bias or {})
+        engine = await self.backend.engine()
+
+        effort = conversation.effort or settings.reasoning_effort
+        date = settings.date or datetime.date.today()
+        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date)
+        if self._renderer.is_quick(draft):
+            prompt = self._renderer.finish(draft, engine.context_length)
+        else:
+            prompt = await asyncio.to_thread(self._renderer.finish, draft, engine.context_length)
+
+        tools = [tool for tool in conversation.tools if choice.allowed is None or tool.name in choice.allowed]
+        promises = Promises(
+            names=declared if choice.required and choice.allowed is None else choice.allowed,
+            call_required=choice.required,
+            arguments={tool.name: await self.checker.check_for(tool) for tool in tools if tool.strict},
+            answer=await self.checker.check_for(conversation.format) if conversation.format else None,
+        )
+        budget = settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
+        budget = None if budget == -1 else budget
+        shape = TurnShape(
+            tools=tuple([self._in_grammar(tool) for tool in tools]),
+            parallel=choice.parallel,
+            may_answer=not choice.required,
+            may_reason=budget != 0,
+            format=conversation.format,
+            entry=Entry.ANSWER if not tools and (effort == "none" or budget == 0) else Entry.ROLE,
+        )
+        constrained = bool(promises or (conversation.tools and settings.tool_grammar != "off"))
+        return Plan(
+            self, engine, prompt, options, shape, constrained, declared if tools else frozenset(), promises, budget
+        )
+
+    def _in_grammar(self, tool: Tool) -> Tool:
+        if tool.strict or self.settings.tool_grammar == "schema":
+            return Tool(tool.name, parameters=tool.parameters, strict=True)
+        return Tool(tool.name)
+
+
+def _declared_names(tools: tuple[Tool, ...], choice: ToolChoice) -> frozenset[str]:
+    names: set[str] = set()
+    for tool in tools:
+        if not _TOOL_NAME.fullmatch(tool.name):
+            rule = f"1 to {limits.NAME_CHARS} letters, digits or any of _ . : / -"
+            raise InvalidRequest(f"The tool name {tool.name[:300]!r} is not {rule}", param="tools")
+        if tool.name in names:
+            raise InvalidRequest(f"Two tools are named {tool.name!r}.", param="tools")
+        names.add(tool.name)
+    if unknown := (choice.allowed or frozenset()) - names:
+        raise InvalidRequest(f"tool_choice names {min(unknown)[:300]!r}, which is not in tools.", param="tool_choice")
+    if choice.required and not (names if choice.allowed is None else choice.allowed):
+        raise InvalidRequest("tool_choice demands a call, but no tool is offered.", param="tool_choice")
+    return frozenset(names)
+
+
+def _check_logit_bias(biases: dict[int, float]) -> None:
+    for token in biases:
+        if not 0 <= token < VOCABULARY_SIZE:
+            message = f"logit_bias names the token {token}, but the model's ids run from 0 to {VOCABULARY_SIZE - 1}."
+            raise InvalidRequest(message, param="logit_bias")

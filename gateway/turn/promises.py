@@ -1,0 +1,64 @@
+"""What a request demands of the output. A grammar only makes that likely: engines skip keywords, or all of it."""
+
+from msgspec import Struct
+
+from gateway.errors import BrokenPromise
+from gateway.events import Event, Kind, Opened, Text
+from gateway.turn.checks import Check, Checker
+
+
+class Promises(Struct, frozen=True):
+    # None lets calls pass under any name.
+    names: frozenset[str] | None
+    call_required: bool
+    arguments: dict[str, Check]
+    answer: Check | None
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.call_required or self.arguments or self.answer)
+
+
+class Witness:
+    """Sees one turn's events before the client does."""
+
+    def __init__(self, promises: Promises, checker: Checker) -> None:
+        self._promises = promises
+        self._checker = checker
+        self._calls: list[tuple[str, list[str]]] = []
+        self._answer: list[str] = []
+
+    def see(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Text):
+                if event.kind is Kind.CALL:
+                    self._calls[-1][1].append(event.text)
+                elif event.kind is Kind.ANSWER:
+                    self._answer.append(event.text)
+            elif isinstance(event, Opened):
+                self._see_opening(event)
+
+    def _see_opening(self, event: Opened) -> None:
+        names = self._promises.names
+        if event.kind is Kind.CALL:
+            if names is not None and event.name not in names:
+                raise BrokenPromise(f"The model called {event.name[:300]!r}, which tool_choice does not allow.")
+            self._calls.append((event.name, []))
+        elif event.kind is Kind.ANSWER and self._answer:
+            self._answer.append("\n")
+
+    async def verify(self) -> None:
+        """For a turn that the model ended itself."""
+        promises = self._promises
+        if promises.call_required and not self._calls:
+            raise BrokenPromise("The model called no tool, although tool_choice demands it.")
+        for name, pieces in self._calls:
+            if name in promises.arguments:
+                await self._hold_to(
+                    promises.arguments[name], pieces, f"call to {name!r} does not fit the tool's schema"
+                )
+        if promises.answer and (self._answer or not self._calls):
+            await self._hold_to(promises.answer, self._answer, "answer does not fit the response format")
+
+    async def _hold_to(self, check: Check, pieces: list[str], complaint: str) -> None:
+        if problem := await self._checker.violation(check, "".join(pieces)):
+            raise BrokenPromise(f"The model's {complaint}: {problem}.")

@@ -1,0 +1,201 @@
+"""One choice of a request, from its prompt to its last event."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Literal
+
+from msgspec.structs import replace
+
+from gateway.conversation import JsonFormat
+from gateway.engines.base import Batch, Generation
+from gateway.errors import BrokenPromise, ContextOverflow, EngineRefusal, EngineUnavailable, InvalidText
+from gateway.events import Event, Finished, FinishReason, Kind, Usage
+from gateway.harmony import tokenizer
+from gateway.harmony.grammar.turn import Entry, TurnShape
+from gateway.harmony.markers import CHANNEL, END, MESSAGE, START
+from gateway.harmony.parser import Parser
+from gateway.ids import PackedIds
+from gateway.turn.plan import Plan
+from gateway.turn.promises import Witness
+from gateway.turn.reader import Reader
+
+ATTEMPTS = 3
+_INVALID_TOKENS = 16
+
+
+def stream_turn(plan: Plan, index: int) -> AsyncGenerator[list[Event]]:
+    """Yields once for each read from the engine, even if that held no text. The last event is Finished."""
+    return _Turn(plan, index, live=True).run()
+
+
+async def whole_turn(plan: Plan, index: int, choices: int) -> list[Event]:
+    """The client has seen nothing yet, so a turn that breaks a promise can be tried again."""
+    attempt = 0
+    while True:
+        try:
+            async with aclosing(_Turn(plan, index + attempt * choices, live=False).run()) as batches:
+                return [event async for events in batches for event in events]
+        except BrokenPromise as error:
+            attempt += 1
+            if attempt == ATTEMPTS:
+                raise BrokenPromise(f"{error.message} It was tried {ATTEMPTS} times.") from error
+
+
+class _Turn:
+    """A turn runs in legs. The ids so far are its whole state, so each leg goes on from the prompt and those."""
+
+    def __init__(self, plan: Plan, seed_offset: int, *, live: bool) -> None:
+        self._plan = plan
+        options, shape = plan.options, plan.shape
+        self._sampling = options.sampling
+        if self._sampling.seed is not None and seed_offset:
+            self._sampling = replace(self._sampling, seed=(self._sampling.seed + seed_offset) % 2**63)
+        # Whatever can end a leg early needs the tokens as they come.
+        self._stream = live or bool(options.stop) or plan.reasoning_budget is not None
+        self._parser = Parser(plan.functions, hide_preambles=shape.format is not None, one_call=not shape.parallel)
+        self._reader = Reader(self._parser, options, plan.reasoning_budget)
+        self._witness = Witness(plan.promises, plan.planner.checker) if plan.promises else None
+        self._ids: list[int] = []
+        self._usage = Usage(prompt=plan.prompt.count)
+        self._finish: Literal["stop", "length"] | None = None
+        self._leg_tokens = 0
+        self._invalid_tokens = 0
+        self._rescued = False
+        self._budget_cuts = 0
+
+    async def run(self) -> AsyncGenerator[list[Event]]:
+        reader = self._reader
+        shape: TurnShape | None = self._plan.shape
+        while shape:
+            self._enter(shape.entry)
+            grammar = shape if self._plan.constrained else None
+            self._finish = None
+            while not self._is_over():
+                try:
+                    batches, batch = await self._start_leg(grammar)
+                    async with aclosing(batches):
+                        while batch is not None:
+                            yield self._read(batch)
+                            # After a stop token only the usage is left to come. After any other end the engine goes on.
+                            if self._parser.position < len(self._ids) or reader.hit_stop_string or reader.out_of_budget:
+                                break
+                            batch = await anext(batches, None)
+                except InvalidText as error:
+                    yield self._skip_invalid_token(error)
+                    # An engine starts a grammar at its first token, so none can go on from inside a message.
+                    grammar = None if self._leg_tokens else grammar
+            if events := self._witnessed(reader.finish(cut=self._finish == "length" or reader.out_of_budget)):
+                yield events
+            shape = self._next_leg(shape)
+        yield [await self._finished()]
+
+    def _is_over(self) -> bool:
+        if self._parser.done or self._reader.hit_stop_string:
+            self._finish = "stop"
+        elif self._finish is None and self._room() <= 0:
+            self._finish = "length"
+        return self._finish is not None or self._reader.out_of_budget
+
+    def _read(self, batch: Batch) -> list[Event]:
+        parser, position = self._parser, self._parser.position
+        self._ids += batch.ids
+        events = self._reader.read(batch)
+        tokens = parser.position - position
+        if batch.generated is not None and parser.position == len(self._ids):
+            tokens = batch.generated - self._leg_tokens
+        if batch.cached is not None and self._usage.completion == self._leg_tokens:
+            # Later legs have other prompts, which the client did not send.
+            self._usage.cached = min(batch.cached, self._usage.prompt)
+        self._leg_tokens += tokens
+        self._usage.completion += tokens
+        self._finish = batch.finish or self._finish
+        return self._witnessed(events)
+
+    def _witnessed(self, events: list[Event]) -> list[Event]:
+        if self._witness:
+            self._witness.see(events)
+        return events
+
+    def _skip_invalid_token(self, error: InvalidText) -> list[Event]:
+        self._invalid_tokens += 1
+        if self._invalid_tokens > _INVALID_TOKENS:
+            raise error
+        ids = tokenizer.encode("\ufffd")
+        return self._read(Batch(ids, [None] * len(ids)))
+
+    def _room(self) -> int:
+        plan = self._plan
+        room = plan.engine.context_length - plan.prompt.count - len(self._ids)
+        limit = plan.options.max_tokens
+        return room if limit is None else min(room, limit - self._usage.completion)
+
+    def _enter(self, entry: Entry) -> None:
+        """Writes the start of a message for the model."""
+        if entry is not Entry.ROLE:
+            self._append([CHANNEL, *tokenizer.encode("final"), MESSAGE] if entry is Entry.ANSWER else [CHANNEL])
+
+    def _append(self, ids: list[int]) -> None:
+        self._ids += ids
+        self._parser.feed(ids)
+
+    async def _start_leg(self, shape: TurnShape | None) -> tuple[AsyncGenerator[Batch], Batch | None]:
+        """The engine's batches, and the first of them: only that shows whether it took the grammar."""
+        plan, engine, planner = self._plan, self._plan.engine, self._plan.planner
+        prompt = PackedIds.join([plan.prompt, PackedIds.of(self._ids)]) if self._ids else plan.prompt
+        generation = Generation(prompt, self._room(), self._sampling, self._stream, planner.settings.stream_interval)
+        self._leg_tokens = 0
+        refused: list[TurnShape] = []
+        for attempt in planner.grammars.attempts(engine, shape):
+            generation.grammar = await planner.grammars.text(engine, attempt)
+            batches = engine.generate(generation)
+            try:
+                first = await anext(batches, None)
+            except EngineRefusal as error:
+                refusal = error
+                refused += filter(None, [attempt])
+                continue
+            except (EngineUnavailable, ContextOverflow):
+                planner.backend.forget()
+                raise
+            for shape_refused in refused:
+                planner.grammars.remember(engine, shape_refused)
+            self._parser.json_kinds = _json_kinds(attempt)
+            return batches, first
+        if attempt:
+            raise EngineRefusal(f"structured_outputs can't be enforced. {refusal.message}", param="structured_outputs")
+        raise refusal
+
+    def _next_leg(self, shape: TurnShape) -> TurnShape | None:
+        """Goes on where the reasoning budget ran out, and once where the model stopped with nothing to show."""
+        parser, reader = self._parser, self._reader
+        if reader.out_of_budget:
+            reader.out_of_budget = False
+            self._budget_cuts += 1
+            if self._budget_cuts > 2:
+                self._finish = "length"
+                return None
+        elif self._finish == "length" or parser.calls or parser.has_content or reader.hit_stop_string or self._rescued:
+            return None
+        else:
+            self._rescued = True
+        del self._ids[parser.text_end :]
+        parser.resume(len(self._ids))
+        if self._ids:
+            self._append([END, START, *tokenizer.encode("assistant")])
+        # With tools at hand, forcing the final channel after a lost call would invite an invented answer. It is the
+        # last resort for a model that keeps reasoning because no grammar stops it.
+        may_call = shape.tools and not (self._budget_cuts > 1 and shape.may_answer)
+        return replace(shape, entry=Entry.CHANNEL if may_call else Entry.ANSWER, may_reason=False)
+
+    async def _finished(self) -> Finished:
+        reason: FinishReason = "length" if self._finish == "length" else "calls" if self._parser.calls else "stop"
+        if self._witness and reason != "length":
+            await self._witness.verify()
+        self._usage.reasoning = min(self._parser.reasoning_tokens, self._usage.completion)
+        return Finished(reason, self._usage)
+
+
+def _json_kinds(shape: TurnShape | None) -> tuple[Kind, ...]:
+    if shape is None:
+        return ()
+    return (Kind.CALL, Kind.ANSWER) if isinstance(shape.format, JsonFormat) else (Kind.CALL,)
