@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import tiny_model
+from tests.support.engine import ScriptedEngine
+from tests.support.gateway import Gateway
+from tests.support.harmony import answer
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_engine():
+    with ScriptedEngine() as engine:
+        yield engine
+
+
+@pytest.fixture
+def engine(shared_engine):
+    shared_engine.say(answer("Hello."))
+    return shared_engine
+
+
+@pytest.fixture(scope="session")
+def shared_gateway(shared_engine):
+    with Gateway("--backend", shared_engine.url, "--date", "2026-03-14") as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def gateway(engine, shared_gateway):
+    return shared_gateway
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def scripted_gguf(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "tiny.gguf"
+    tiny_model.write_scripted_gguf(path)
+    return path

@@ -1,0 +1,68 @@
+"""With random weights, only a grammar can make output valid. Replies are streamed, so none is tried twice."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+
+from gateway.harmony import markers, tokenizer
+from tests.support.harmony import json_format, tool
+from tests.support.schemas import SCHEMAS, record
+
+# Chance alone would take thousands of tokens to close a message or a string.
+BIAS = {markers.END: 11, **dict.fromkeys(markers.STOPS, 12), **{tokenizer.encode(text)[0]: 11 for text in '"}],'}}
+SEEDS = range(3)
+
+
+def turns(gateway, **fields):
+    replies = [gateway.chat(stream=True, seed=seed, logit_bias=BIAS, max_tokens=400, **fields) for seed in SEEDS]
+    finished = [reply for reply in replies if reply["finish_reason"] != "length"]
+    assert finished
+    return finished
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_answer_fits_its_format(babbling, name):
+    for reply in turns(babbling, response_format=json_format(SCHEMAS[name])):
+        jsonschema.validate(json.loads(reply["content"]), SCHEMAS[name])
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_strict_call_fits_its_tool(babbling, name):
+    tools = [tool("chosen", SCHEMAS[name], strict=True), tool("other")]
+    for reply in turns(babbling, tools=tools, tool_choice={"type": "function", "function": {"name": "chosen"}}):
+        (made,) = reply["calls"]
+        assert made["name"] == "chosen"
+        jsonschema.validate(json.loads(made["arguments"]), SCHEMAS[name])
+
+
+def test_tools_and_a_format_together(babbling):
+    schemas = {"flag": record(on={"type": "boolean"}), "caf\u00e9.pick-one": record(size={"enum": [1, 2]})}
+    tools = [tool(name, schema, strict=True) for name, schema in schemas.items()]
+    answer = record(done={"const": True})
+    endings = set()
+    for seed in range(12):
+        reply = babbling.chat(stream=True, seed=seed, logit_bias=BIAS, tools=tools, response_format=json_format(answer))
+        endings.add(reply["finish_reason"])
+        for made in reply["calls"]:
+            jsonschema.validate(json.loads(made["arguments"]), schemas[made["name"]])
+        assert json.loads(reply["content"] or "null") == (None if reply["calls"] else {"done": True})
+    assert endings == {"stop", "tool_calls"}
+
+
+@pytest.mark.parametrize("budget", [-1, 0, 1])
+def test_the_default_frame_gives_declared_names_and_json_objects(babbling, budget):
+    tools = [tool("first"), tool("second")]
+    for reply in turns(babbling, tools=tools, tool_choice="required", thinking_token_budget=budget):
+        for made in reply["calls"]:
+            assert made["name"] in ("first", "second") and isinstance(json.loads(made["arguments"]), dict)
+
+
+@pytest.mark.parametrize("effort", ["none", "low"])
+def test_regex_and_choice(babbling, effort):
+    pattern, choices = r"(ab|c\d){2,3}[-+]\.", ["yes", 'n"o\\', "\U0001f99c"]
+    for reply in turns(babbling, structured_outputs={"regex": pattern}, reasoning_effort=effort):
+        assert re.fullmatch(pattern, reply["content"])
+    for reply in turns(babbling, structured_outputs={"choice": choices}, reasoning_effort=effort):
+        assert reply["content"] in choices

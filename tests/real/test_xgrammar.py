@@ -1,0 +1,73 @@
+"""Structural tags on xgrammar's own matcher. It needs torch, so these run under `make test-vllm`."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from gateway.conversation import JsonFormat, Tool
+from gateway.harmony import markers, tokenizer
+from gateway.harmony.grammar import structural_tag
+from gateway.harmony.grammar.turn import Entry, TurnShape, describe
+from tests.support.harmony import NEXT, THOUGHT, answer, call, ids, tool
+from tests.support.real_engines import VLLM_ENV
+
+pytestmark = pytest.mark.skipif(not VLLM_ENV, reason="needs the environment of `make test-vllm`")
+
+CITY = msgspec.json.encode(tool()["function"]["parameters"])
+TOOLS = (Tool("loose"), Tool("tight", parameters=CITY, strict=True))
+AUTO, OSLO = TurnShape(TOOLS), '{"city":"Oslo"}'
+RESUMED = TurnShape(TOOLS, may_reason=False, entry=Entry.CHANNEL)
+CASES = [
+    (AUTO, answer("Any <text> | at all \U0001f99c"), True),
+    (AUTO, f"{THOUGHT}{THOUGHT}<|channel|>commentary<|message|>Wait.{NEXT}" + call("tight", OSLO), True),
+    (AUTO, call("loose", '{\n  "any": [1, {"key": null}]\n}', NEXT) + call("tight", OSLO), True),
+    (AUTO, " to=functions.loose<|channel|>commentary json<|message|>{}<|call|>", True),
+    (AUTO, "<|channel|>analysis to=functions.loose code<|message|>{}<|call|>", True),
+    (AUTO, "<|channel|>commentary to=functions.loose<|constrain|>json<|message|>{}<|return|>", True),
+    (AUTO, "<|channel|>commentary to=functions.loose<|message|>{}<|call|>", True),
+    (AUTO, call("unknown", "{}"), False),
+    (AUTO, call("loose", "[]"), False),
+    (AUTO, call("tight", '{"city":5}'), False),
+    (AUTO, call("tight", "{}"), False),
+    (AUTO, "<|channel|>analysis<|message|>Only thinking.<|return|>", False),
+    (AUTO, "<|channel|>final<|message|>Done.<|end|><|return|>", False),
+    (TurnShape(TOOLS, parallel=False), call("loose", "{}", NEXT) + call("loose", "{}"), False),
+    (TurnShape(TOOLS, may_answer=False), answer("No."), False),
+    (TurnShape(), call("loose", "{}"), False),
+    (TurnShape(TOOLS, format=JsonFormat(CITY)), f"<|channel|>final <|constrain|>json<|message|>{OSLO}<|return|>", True),
+    (TurnShape(TOOLS, format=JsonFormat(CITY)), answer("Oslo"), False),
+    (RESUMED, "final<|message|>Done.<|return|>", True),
+    (RESUMED, "commentary to=functions.loose json<|message|>{}<|call|>", True),
+    (RESUMED, f"analysis<|message|>More.{NEXT}<|channel|>final<|message|>Done.<|return|>", False),
+]
+
+
+def verdicts(cases, by_id):
+    tags = [(structural_tag.emit(describe(shape), markers_by_id=by_id), tokens) for shape, tokens in cases]
+    spellings = [markers.spelling(token) for token in range(markers.FIRST_SPECIAL, markers.VOCABULARY_SIZE)]
+    command = [f"{VLLM_ENV}/bin/python", "-P", Path(__file__).parent.parent / "support/xgrammar_matcher.py"]
+    job = json.dumps([str(tokenizer.VOCABULARY_FILE), spellings, tags])
+    return json.loads(subprocess.run(command, input=job, text=True, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_good_turns_pass_and_bad_ones_do_not(by_id):
+    found = verdicts([(shape, ids(text)) for shape, text, _ in CASES], by_id)
+    assert [text for (_, text, expected), verdict in zip(CASES, found, strict=True) if verdict != expected] == []
+
+
+def test_by_id_a_spelled_marker_is_only_text():
+    final, spelled = ids("<|channel|>final<|message|>"), tokenizer.encode
+    in_header = [*spelled("<|channel|>"), *final[1:], markers.RETURN]
+    as_closer = [
+        *ids("<|channel|>analysis<|message|>"),
+        *spelled("<|end|>"),
+        *ids("<|start|>assistant"),
+        *final,
+        markers.RETURN,
+    ]
+    in_text = [*final, *spelled("Write <|end|> there"), markers.RETURN]
+    assert verdicts([(AUTO, tokens) for tokens in (in_header, as_closer, in_text)], True) == [False, False, True]

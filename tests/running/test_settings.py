@@ -1,0 +1,76 @@
+import datetime
+import os
+import re
+
+import pytest
+
+from gateway.errors import StartError
+from gateway.settings import Settings, load_settings
+from tests.support.gateway import run_command
+from tests.support.real_engines import ROOT
+
+EXAMPLE = ROOT / "config/gateway.toml"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("HARMONY_GATEWAY_")]:
+        monkeypatch.delenv(name)
+
+    def load(text="demo = true", flags=None, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(f"HARMONY_GATEWAY_{name}", value)
+        (file := tmp_path / "gateway.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_settings(flags or {}, file)
+
+    return load
+
+
+def test_flags_beat_the_environment_which_beats_the_file(load):
+    text = "demo = true\nport = 1\ncontext_length = 1\ndate = 2026-03-14"
+    settings = load(text, {"port": "3"}, PORT="2", CONTEXT_LENGTH="2", API_KEY="a, b", MODEL="")
+    assert (settings.port, settings.context_length, settings.date) == (3, 2, datetime.date(2026, 3, 14))
+    assert settings.api_key == ["a", "b"]
+
+
+def test_a_file_as_windows_saves_it(load):
+    assert load("\ufeffdemo = true\r\nport = '9'\r\napi_key = 'k'\r\n") == load(
+        "demo = true\nport = 9\napi_key = ['k']"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"text": "demo = true\napi-key = 'k'"}, r"unknown key in \S+: api-key \(did you mean api_key\?\)"),
+        ({"text": "demo = true\nport = true"}, r"port in \S+gateway.toml"),
+        ({"text": "demo = true\nport = "}, "line 2|end of document"),
+        ({"text": "demo = true".encode("utf-16")}, "not UTF-8"),
+        ({"PROT": "1"}, "HARMONY_GATEWAY_PROT .did you mean HARMONY_GATEWAY_PORT"),
+        ({"PORT": "high"}, "bad value for HARMONY_GATEWAY_PORT"),
+        ({"flags": {"call_header": "x"}}, "--call-header: .*'plain'"),
+        ({"flags": {"api_key": [""]}}, "--api-key"),
+        ({"text": "backend = 'localhost:8000'"}, "backend in .*such as http://"),
+        ({"text": "backend = 'http://me:secret@host'"}, "no credentials"),
+        ({"flags": {"backend_ca": __file__}}, "--backend-ca: it holds no PEM"),
+        ({"text": ""}, "exactly one of --backend"),
+        ({"BACKEND": "http://host"}, "got backend and demo"),
+        ({"HOST": "0.0.0.0"}, "--api-key KEY, or --allow-no-key"),
+    ],
+)
+def test_a_mistake_is_named(load, arguments, message):
+    with pytest.raises(StartError, match=message):
+        load(**arguments)
+
+
+def test_the_command_names_a_mistake_without_showing_a_key():
+    result = run_command("serve", "--demo", "--api-key", "my secret")
+    assert result.returncode == 1 and result.stderr.startswith("Error: bad value for --api-key")
+    assert "my secret" not in result.stderr
+
+
+def test_the_example_loads_and_shows_every_setting_with_a_valid_value(load):
+    assert load(EXAMPLE.read_text()).backend
+    lines = dict(re.findall(r"^#? ?(\w+) = (.+)$", EXAMPLE.read_text(), re.MULTILINE))
+    assert set(lines) == set(Settings.model_fields)
+    load("\n".join(f"{name} = {lines[name]}" for name in set(lines) - {"model", "demo", "backend_ca"}))

@@ -1,0 +1,50 @@
+"""Real engines that run the tiny models."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx
+
+from tests.support.gateway import free_port, wait_for
+
+ROOT = Path(__file__).parent.parent.parent
+LLAMA_FLAGS = ("-t", "1", "-c", "4096", "-np", "1", "--offline", "--no-ui", "--cache-ram", "0", "--swa-full")
+# Set by `make test-vllm`.
+VLLM_ENV = os.environ.get("TEST_VLLM_ENV")
+
+
+def llama_server():
+    program = shutil.which("llama-server", path=f"{ROOT}/.tools/llama.cpp/bin{os.pathsep}{os.environ['PATH']}")
+    assert program, "llama-server is missing; `make test` installs it"
+    return program
+
+
+def llama(model, *flags):
+    port = str(free_port())
+    command = [llama_server(), "-m", model, "-a", "tiny", "--host", "127.0.0.1", "--port", port, *LLAMA_FLAGS, *flags]
+    return _serving(command, port, Path(f"{model}.{port}.log"))
+
+
+def vllm(folder):
+    port = str(free_port())
+    return _serving([ROOT / "scripts/run-vllm-cpu", VLLM_ENV, folder, port], port, Path(f"{folder}.log"))
+
+
+@contextlib.contextmanager
+def _serving(command, port, log):
+    url = f"http://127.0.0.1:{port}"
+
+    def is_up():
+        assert process.poll() is None, log.read_text()
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health", trust_env=False).status_code == 200
+
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            wait_for(is_up, 300)
+            yield url
+        finally:
+            process.terminate()
