@@ -27,7 +27,7 @@ class Opened(Struct):
     name: str = ""
 
 
-class Text(Struct):
+class Text(Struct, gc=False):
     """More of the open message."""
 
     kind: Kind

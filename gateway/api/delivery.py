@@ -8,7 +8,7 @@ from typing import TypeVar
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Message, Send
 
 from gateway.api.errors import as_gateway_error, error_response
 from gateway.errors import ShuttingDown
@@ -85,14 +85,12 @@ class _EventStream(EventSourceResponse):
         super().__init__(body, sep="\n", shutdown_grace_period=DRAIN_SECONDS)
         self._body = body
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        def send_with_ending(message: Message) -> Awaitable[None]:
-            # On shutdown sse-starlette ends a stream as if it were complete.
-            if message.get("more_body") is False:
-                message["body"] = self._body.last_words()
-            return send(message)
-
-        await super().__call__(scope, receive, send_with_ending)
+    def _send_with_timeout(self, send: Send, message: Message) -> Awaitable[None]:  # type: ignore[override]
+        """No timeout is set, yet the original opens a cancel scope for each send: a quarter of a token's cost."""
+        # On shutdown sse-starlette ends a stream as if it were complete.
+        if message.get("more_body") is False:
+            message["body"] = self._body.last_words()
+        return send(message)
 
 
 async def all_of(jobs: Sequence[Awaitable[T]]) -> list[T]:

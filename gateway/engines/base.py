@@ -1,5 +1,6 @@
 """What all engines share: one request goes in, and batches of ids come out."""
 
+import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable
@@ -9,7 +10,7 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from gateway.engines.connection import Connection, broken
+from gateway.engines.connection import FULL_READ, Connection, broken
 from gateway.errors import EngineFailure
 from gateway.events import Logprob
 from gateway.harmony import tokenizer
@@ -20,6 +21,10 @@ GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
 # What OpenAI reports for a token that has next to no chance.
 _LEAST_LOGPROB = -9999.0
+# Most of a token's cost is its own wake-up and write. Under load, tokens gather for a moment and share them.
+_MANY_REPLIES, _GATHER_SECONDS = 32, 0.03
+# A header and the first words never wait.
+_FIRST_TOKENS = 8
 
 
 class Generation(Struct):
@@ -32,7 +37,7 @@ class Generation(Struct):
     grammar: str | None = None
 
 
-class Batch(Struct):
+class Batch(Struct, gc=False):
     """What one read from the engine held."""
 
     ids: list[int] = []
@@ -65,6 +70,7 @@ class Engine(ABC):
         self.connection = connection
         self.description = description
         self.context_length = description.context_length or 0
+        self._open_replies = 0
 
     @classmethod
     @abstractmethod
@@ -93,41 +99,53 @@ class Engine(ABC):
         body = self.body(generation)
         read = self.frame_reader(generation)
         response = await self.connection.post(self.path, msgspec.json.encode(body), reuse=self.reuses_connections)
-        finished = False
+        finished, tokens, frames = False, 0, _FrameSplitter()
+        self._open_replies += 1
         try:
             if not body["stream"]:
                 read(await self.connection.read(response), batch := Batch())
                 finished = batch.finish is not None
                 yield batch
             else:
-                # A frame may be megabytes long, since vLLM echoes the prompt.
-                unfinished: list[bytes] = []
                 async for chunk in self.connection.chunks(response):
-                    if b"\n" not in chunk:
-                        unfinished.append(chunk)
-                        continue
-                    if unfinished:
-                        chunk = b"".join([*unfinished, chunk])
-                    *lines, rest = chunk.split(b"\n")
-                    unfinished = [rest] if rest else []
                     batch = Batch()
                     try:
-                        for line in lines:
-                            if line.startswith(b"data:") and b"[DONE]" not in line[:13]:
-                                read(line[5:], batch)
+                        for frame in frames.feed(chunk):
+                            read(frame, batch)
                     finally:
                         # Tokens that came in one read with an error still reach the client.
                         if batch.ids or batch.finish or batch.cached is not None:
                             finished = finished or batch.finish is not None
+                            tokens += len(batch.ids)
                             yield batch
+                    may_gather = self._open_replies >= _MANY_REPLIES and tokens > _FIRST_TOKENS and not finished
+                    # A full read means that more is waiting already.
+                    if may_gather and len(chunk) < FULL_READ:
+                        await asyncio.sleep(_GATHER_SECONDS)
         except httpx.TransportError as error:
             raise broken(error) from error
         except ValueError as error:
             raise EngineFailure(f"The engine's reply is not in {self.kind}'s format ({error}).") from error
         finally:
+            self._open_replies -= 1
             await response.aclose()
         if not finished:
             raise EngineFailure("The engine's reply ended before the generation did.")
+
+
+class _FrameSplitter:
+    """The data of server-sent events. One may span many reads, since vLLM echoes the prompt."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._unfinished.append(chunk)
+        if b"\n" not in chunk:
+            return []
+        lines = b"".join(self._unfinished).split(b"\n")
+        self._unfinished = [rest] if (rest := lines.pop()) else []
+        return [line[5:] for line in lines if line.startswith(b"data:") and b"[DONE]" not in line[:13]]
 
 
 def logprob(token: int, value: float | None, top: Iterable[tuple[int, float | None]], keep: int) -> Logprob:

@@ -10,8 +10,11 @@ import aiohttp
 import httpx
 import msgspec
 from httpx_aiohttp import AiohttpTransport
+from httpx_aiohttp.transport import AiohttpResponseStream
 
 from gateway.errors import ContextOverflow, EngineFailure, EngineRefusal, EngineUnavailable, GatewayError, InvalidText
+
+FULL_READ = AiohttpResponseStream.CHUNK_SIZE
 
 # Engines drop an idle connection after 5 s, so ours must expire sooner.
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=2)

@@ -147,3 +147,9 @@ def test_logprobs_cover_exactly_the_content(gateway, engine, stream):
     ]
     assert b"".join(bytes(entry["bytes"]) for entry in entries).decode() == "Tea \U0001fad6 time"
     assert [other["token"] for other in entries[0]["top_logprobs"]] == ["Tea", '"']
+
+
+def test_under_load_tokens_share_chunks_and_none_is_lost(gateway, engine):
+    text = " ".join(map(str, range(100)))
+    engine.say(Say(answer(text), pace=0.002))
+    assert [choice["content"] for choice in gateway.choices(stream=True, n=40)[0]] == [text] * 40

@@ -19,6 +19,15 @@ class Style(Struct, frozen=True):
     logprobs: bool
 
 
+class Choice(Struct, gc=False):
+    """The one entry in a chunk's `choices`."""
+
+    index: int
+    delta: Json
+    logprobs: Json | None = None
+    finish_reason: str | None = None
+
+
 class DeltaWriter:
     def __init__(self, index: int, style: Style) -> None:
         self._index = index
@@ -28,31 +37,27 @@ class DeltaWriter:
         self._calls = 0
         self.usage = Usage()
 
-    def opening(self) -> Json:
-        return self._choice({"role": "assistant", "content": ""})
+    def opening(self) -> Choice:
+        return Choice(self._index, {"role": "assistant", "content": ""})
 
-    def choices(self, events: list[Event]) -> list[Json]:
-        """The `choices` entry of each chunk."""
+    def choices(self, events: list[Event]) -> list[Choice]:
         choices = []
         for event in events:
             if type(event) is Text:
                 if event.kind is Kind.CALL:
-                    choices.append(self._choice(self._call({"arguments": event.text})))
+                    choices.append(Choice(self._index, self._call({"arguments": event.text})))
                 elif self._field:
-                    choices.append(choice := self._choice({self._field: event.text}))
+                    choices.append(choice := Choice(self._index, {self._field: event.text}))
                     if event.logprobs:
-                        choice["logprobs"] = logprobs_of([_entry(logprob) for logprob in event.logprobs])
+                        choice.logprobs = logprobs_of([_entry(logprob) for logprob in event.logprobs])
             elif isinstance(event, Opened):
                 if delta := self._open(event):
-                    choices.append(self._choice(delta))
+                    choices.append(Choice(self._index, delta))
             elif isinstance(event, Finished):
                 self.usage = event.usage
                 calls = "function_call" if self._style.legacy_calls else "tool_calls"
-                choices.append(self._choice({}) | {"finish_reason": calls if event.reason == "calls" else event.reason})
+                choices.append(Choice(self._index, {}, None, calls if event.reason == "calls" else event.reason))
         return choices
-
-    def _choice(self, delta: Json) -> Json:
-        return {"index": self._index, "delta": delta, "logprobs": None, "finish_reason": None}
 
     def _open(self, event: Opened) -> Json | None:
         if event.kind is Kind.CALL:

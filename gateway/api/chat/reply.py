@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 import msgspec
 
-from gateway.api.chat.deltas import DeltaWriter, Json, Style, logprobs_of, usage_of
+from gateway.api.chat.deltas import Choice, DeltaWriter, Json, Style, logprobs_of, usage_of
 from gateway.api.delivery import interleave
 from gateway.api.errors import as_gateway_error, error_body
 from gateway.events import Event
@@ -28,29 +28,30 @@ def error_event(error: Exception) -> bytes:
     return _event(error_body(as_gateway_error(error)))
 
 
-async def stream_reply(
+def stream_reply(
     turns: Sequence[AsyncGenerator[list[Event]]], model: str, style: Style, include_usage: bool
 ) -> AsyncGenerator[bytes]:
     envelope = _envelope("chat.completion.chunk", model) | ({"usage": None} if include_usage else {})
     # Cut from the serialiser's own output, so that the envelope is encoded once and not for each token.
     before, _, after = _event(envelope | {"choices": [None]}).rpartition(b"null")
     writers = [DeltaWriter(index, style) for index in range(len(turns))]
+    unfinished = set(writers)
 
     async def chunks_of(writer: DeltaWriter, turn: AsyncGenerator[list[Event]]) -> AsyncGenerator[bytes]:
-        chunk = before + _encode(writer.opening()) + after
+        parts = [before, _encode(writer.opening()), after]
         async with aclosing(turn):
             async for events in turn:
                 for choice in writer.choices(events):
-                    chunk += before + _encode(choice) + after
-                yield chunk
-                chunk = b""
+                    parts += (before, _encode(choice), after)
+                yield b"".join(parts)
+                parts.clear()
+        unfinished.remove(writer)
+        if not unfinished:
+            usage = {"choices": [], "usage": usage_of([writer.usage for writer in writers])}
+            yield (_event(envelope | usage) if include_usage else b"") + b"data: [DONE]\n\n"
 
     streams = [chunks_of(writer, turn) for writer, turn in zip(writers, turns, strict=True)]
-    async with aclosing(streams[0] if len(streams) == 1 else interleave(streams)) as chunks:
-        async for chunk in chunks:
-            yield chunk
-    usage = {"choices": [], "usage": usage_of([writer.usage for writer in writers])}
-    yield (_event(envelope | usage) if include_usage else b"") + b"data: [DONE]\n\n"
+    return streams[0] if len(streams) == 1 else interleave(streams)
 
 
 def whole_reply(turns: Sequence[list[Event]], model: str, style: Style) -> Json:
@@ -60,12 +61,12 @@ def whole_reply(turns: Sequence[list[Event]], model: str, style: Style) -> Json:
     return _envelope("chat.completion", model) | {"choices": choices, "usage": usage}
 
 
-def _added_up(choices: list[Json], style: Style) -> Json:
+def _added_up(choices: list[Choice], style: Style) -> Json:
     texts: dict[str, list[str]] = {}
     calls: list[tuple[Json, list[str]]] = []
     logprobs: list[Json] = []
     for choice in choices:
-        for field, value in choice["delta"].items():
+        for field, value in choice.delta.items():
             if isinstance(value, str):
                 texts.setdefault(field, []).append(value)
                 continue
@@ -73,8 +74,8 @@ def _added_up(choices: list[Json], style: Style) -> Json:
             if "name" in call["function"]:
                 calls.append((call, []))
             calls[-1][1].append(call["function"]["arguments"])
-        if choice["logprobs"]:
-            logprobs += choice["logprobs"]["content"]
+        if choice.logprobs:
+            logprobs += choice.logprobs["content"]
     message: Json = {"role": "assistant", "content": None, "refusal": None}
     message.update((field, "".join(pieces)) for field, pieces in texts.items())
     for call, pieces in calls:
@@ -89,4 +90,4 @@ def _added_up(choices: list[Json], style: Style) -> Json:
         message["content"] = ""
     last = choices[-1]
     scored = logprobs_of(logprobs) if style.logprobs else None
-    return {"index": last["index"], "message": message, "logprobs": scored, "finish_reason": last["finish_reason"]}
+    return {"index": last.index, "message": message, "logprobs": scored, "finish_reason": last.finish_reason}
