@@ -72,8 +72,8 @@ async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo
         planner = Planner(backend, settings.model_copy(update={"call_header": header, "tool_grammar": grammar}))
         echo(f"  header {header:<16} grammar {grammar:<6}", nl=False)
         passed = []
-        for seed in range(trials):
-            passed.append(await steps_passed(planner, seed))
+        for _ in range(trials):
+            passed.append(await steps_passed(planner))
             echo("." if passed[-1] == STEPS else "x", nl=False)
         totals[header, grammar] = sum(passed)
         echo(f"  {passed.count(STEPS) / trials:.0%} of loops, {sum(passed)} of {trials * STEPS} steps")

@@ -4,7 +4,7 @@ import msgspec
 
 from gateway.conversation import AssistantText, Call, Conversation, Item, Reasoning, Result, Tool, UserText
 from gateway.events import Event, Kind, Opened, Text
-from gateway.options import Sampling, TurnOptions
+from gateway.options import TurnOptions
 from gateway.turn.plan import Planner
 from gateway.turn.run import whole_turn
 
@@ -23,24 +23,24 @@ STEPS = 2 * len(_ROUNDS)
 _MAX_TOKENS = 1024
 
 
-async def steps_passed(planner: Planner, seed: int) -> int:
+async def steps_passed(planner: Planner) -> int:
     """Each round is a right call, then an answer. The loop ends at its first wrong step."""
     items: list[Item] = []
     for number, (question, function, city, result) in enumerate(_ROUNDS):
         items.append(UserText(question))
-        items += await _turn(planner, items, seed)
+        items += await _turn(planner, items)
         call = items[-1]
         if not (isinstance(call, Call) and call.name == function and city in _city_in(call.arguments)):
             return 2 * number
         items.append(Result(call.id, result))
-        items += await _turn(planner, items, seed)
+        items += await _turn(planner, items)
         if not isinstance(items[-1], AssistantText):
             return 2 * number + 1
     return STEPS
 
 
-async def _turn(planner: Planner, items: list[Item], seed: int) -> list[Item]:
-    options = TurnOptions(Sampling(seed=seed), max_tokens=_MAX_TOKENS)
+async def _turn(planner: Planner, items: list[Item]) -> list[Item]:
+    options = TurnOptions(max_tokens=_MAX_TOKENS)
     plan = await planner.plan(Conversation(items, _TOOLS, effort="low"), options)
     return _as_items(await whole_turn(plan, 0, 1))
 

@@ -21,6 +21,8 @@ _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, kee
 # No read timeout for generation: a long prompt or a queue may hold the first token back for minutes.
 _GENERATING = {"timeout": {"connect": 5.0}}
 _ASKING = {"timeout": {"connect": 3.0, "read": 10.0}}
+# aiohttp puts this into its messages even for plain HTTP.
+_SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")
 _OVERFLOW = re.compile("maximum context length|exceeds the available context size|maximum allowed length")
 
 
@@ -73,7 +75,7 @@ class Connection:
         try:
             return await self._transport.handle_async_request(request)
         except (httpx.TransportError, aiohttp.ClientError) as error:
-            cause = str(error) or type(error).__name__
+            cause = _SSL_CONTEXT.sub("", str(error)) or type(error).__name__
             raise EngineUnavailable(f"The engine at {self.url} does not answer ({cause}).") from error
 
 
