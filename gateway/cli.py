@@ -22,11 +22,19 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("gateway").setLevel(logging.INFO)
     trials = click.Option(["--trials"], type=click.IntRange(1), default=5, help="Tool loops to run for each set-up.")
+    connect_parameters = [
+        click.Argument(["client"], type=click.Choice(["codex", "opencode"])),
+        click.Option(["--url"], default="http://127.0.0.1:8800", show_default=True, help="Where the gateway runs."),
+        click.Option(
+            ["--api-key"], envvar="GATEWAY_API_KEY", help="The gateway's key, if it has one. It is not printed."
+        ),
+    ]
     commands = [
         click.Command("serve", callback=_serve, params=_options(), help="Run the gateway."),
         click.Command(
             "doctor", callback=_doctor, params=[*_options(_DOCTOR_SETTINGS), trials], help="Check an engine."
         ),
+        click.Command("connect", callback=_connect, params=connect_parameters, help="Print a coding agent's config."),
     ]
     group = click.Group("harmony-gateway", commands, help="Serves gpt-oss behind the OpenAI API.")
     click.version_option(package_name="harmony-gateway")(group)()
@@ -43,6 +51,14 @@ def _doctor(trials: int, **flags: Any) -> None:
 
     if not _run(lambda settings: examine(settings, trials, click.echo), flags):
         raise SystemExit(1)
+
+
+def _connect(client: str, url: str, api_key: str | None) -> None:
+    from gateway.connect import client_config
+
+    config, notes = client_config(client, url, api_key)
+    click.echo(notes, err=True)
+    click.echo(config)
 
 
 def _run(job: Callable[["Settings"], Coroutine[Any, Any, T]], flags: dict[str, Any]) -> T:

@@ -23,16 +23,18 @@ class Reasoning(Struct, frozen=True):
 
 
 class AssistantText(Struct, frozen=True):
-    """An answer or, where a call follows it, a preamble."""
+    """An answer or, where it is marked so or a call follows it, a preamble."""
 
     text: str
     name: str | None = None
+    is_preamble: bool = False
 
 
 class Call(Struct, frozen=True):
     id: str
     name: str
     arguments: str
+    is_json: bool = True
 
 
 class Result(Struct, frozen=True):
@@ -43,12 +45,21 @@ class Result(Struct, frozen=True):
 Item = Instruction | UserText | Reasoning | AssistantText | Call | Result
 
 
+class RawInput(Struct, frozen=True):
+    """A tool's input is plain text, in the language of this grammar if there is one."""
+
+    syntax: Literal["lark", "regex"] | None = None
+    grammar: str = ""
+
+
 class Tool(Struct, frozen=True):
     name: str
     description: str = ""
     # Schemas stay JSON: that is hashable and keeps the order of properties.
     parameters: bytes | None = None
     strict: bool = False
+    # In place of parameters.
+    raw: RawInput | None = None
 
 
 class JsonFormat(Struct, frozen=True):
@@ -76,3 +87,5 @@ class Conversation(Struct, frozen=True):
     format: Format | None = None
     effort: Effort | None = None
     verbosity: Literal["low", "medium", "high"] | None = None
+    # Shows the model the reasoning of finished turns too.
+    keep_reasoning: bool = False

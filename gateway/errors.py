@@ -54,9 +54,26 @@ class Forbidden(GatewayError):
     code = "forbidden"
 
 
-class ModelNotFound(GatewayError):
+class NotFound(GatewayError):
     status = 404
+    code = "not_found"
+
+
+class ModelNotFound(NotFound):
     code = "model_not_found"
+
+
+class PreviousResponseNotFound(NotFound):
+    code = "previous_response_not_found"
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, param="previous_response_id")
+
+
+class Overloaded(GatewayError):
+    status = 429
+    code = "rate_limit_exceeded"
+    retryable = True
 
 
 class TooLarge(GatewayError):
@@ -85,6 +102,15 @@ class EngineUnavailable(GatewayError):
     status = 503
     code = "engine_unavailable"
     retryable = True
+
+
+class StoreUnavailable(GatewayError):
+    status = 503
+    code = "store_unavailable"
+    retryable = True
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The gateway's store is unavailable: {cause}.")
 
 
 class ShuttingDown(GatewayError):

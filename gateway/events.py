@@ -21,10 +21,11 @@ class Logprob(Struct):
 
 
 class Opened(Struct):
-    """A message begins, and the one before it is over. `name` is the function of a call."""
+    """A message begins, and the one before it is over. A call has a `name` and a `call_id`."""
 
     kind: Kind
     name: str = ""
+    call_id: str = ""
 
 
 class Text(Struct, gc=False):

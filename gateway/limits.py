@@ -14,4 +14,6 @@ LOGIT_BIASES = 4096
 SCHEMA_DEPTH = 100
 # Subschemas of all the request's schemas, with every `$ref` expanded.
 SCHEMA_NODES = 200_000
+COUNTED_TOKENS = 2_000_000
+BACKGROUND_RESPONSES = 1024
 CHECK_SECONDS = 3

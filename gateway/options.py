@@ -33,3 +33,8 @@ class TurnOptions(Struct, frozen=True):
     # None leaves it to the settings, and -1 is no budget.
     reasoning_budget: int | None = None
     stop: tuple[str, ...] = ()
+    # Drops old turns from a prompt that does not fit.
+    truncate: bool = False
+    # Whose reasoning is restored and kept, and the stored response that it is deleted with. None does neither.
+    owner: str | None = None
+    response_id: str | None = None

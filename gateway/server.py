@@ -10,14 +10,18 @@ from collections.abc import Iterator
 
 import uvicorn
 
+from gateway import limits
 from gateway.api.app import create_app
 from gateway.api.delivery import DRAIN_SECONDS
+from gateway.api.responses.running import Running
+from gateway.api.responses.service import Service
 from gateway.engines.backend import Backend
 from gateway.engines.connection import Connection
 from gateway.engines.demo.server import demo_engine
 from gateway.engines.local import LocalServer
 from gateway.errors import StartError
 from gateway.settings import Settings
+from gateway.store.store import Store
 from gateway.turn.catalog import Catalog
 from gateway.turn.plan import Planner
 
@@ -27,6 +31,14 @@ _BACKLOG = 4096
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, running: Running) -> None:
+        super().__init__(config)
+        self._running = running
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(super().shutdown(sockets), self._running.drain())
+        await self._running.settle()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         # uvicorn's own raises the signal again afterwards, which would end the process before its engine.
@@ -46,11 +58,17 @@ async def serve(settings: Settings) -> None:
             connection = Connection(url, settings.backend_key, settings.backend_ca)
         stack.push_async_callback(connection.aclose)
         backend = Backend(connection, settings)
-        app = create_app(settings, Planner(backend, settings), Catalog(backend, settings))
+        store = Store(settings)
+        stack.callback(store.database.close)
+        planner, catalog = Planner(backend, settings, store.reasoning), Catalog(backend, settings)
+        service = Service(settings, planner, catalog, store)
+        app = create_app(settings, planner, catalog, service)
         config = uvicorn.Config(
             app,
             http="httptools",
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=limits.BODY_BYTES,
+            ws_per_message_deflate=False,
             lifespan="off",
             log_config=None,
             log_level="warning",
@@ -62,12 +80,13 @@ async def serve(settings: Settings) -> None:
             timeout_keep_alive=75,
             timeout_graceful_shutdown=DRAIN_SECONDS + 1,
         )
-        server = _Server(config)
+        server = _Server(config, service.running)
         # The vocabulary is 200,000 objects that the collector need not look at again.
         gc.freeze()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info("Listening on http://%s:%d/v1", host, listener.getsockname()[1])
-        jobs = [server.serve([listener]), backend.watch(), *([local.supervise()] if local else [])]
+        jobs = [server.serve([listener]), backend.watch(), store.maintain(), service.running.keep_leases()]
+        jobs += [local.supervise()] if local else []
         done, running = await asyncio.wait(
             [asyncio.create_task(job) for job in jobs], return_when=asyncio.FIRST_COMPLETED
         )

@@ -4,6 +4,7 @@ import datetime
 import difflib
 import ipaddress
 import os
+import re
 import ssl
 import tomllib
 from collections.abc import Iterable
@@ -36,6 +37,21 @@ def _certificates(file: Path) -> Path:
     return file
 
 
+def _store_location(value: Any) -> Any:
+    """A path for SQLite, and a string for PostgreSQL."""
+    if not isinstance(value, str):
+        return value
+    value = value.strip()
+    if re.match(r"postgres(ql)?(\+psycopg)?://", value):
+        # Raises if the port is no number.
+        _ = urlsplit(value).port
+        return value
+    path = value.removeprefix("sqlite:///")
+    if "://" in path or path in ("", ":memory:") or Path(path).expanduser().is_dir():
+        raise ValueError("it must be the path of a SQLite file, or a postgresql:// URL")
+    return Path(path).expanduser().absolute()
+
+
 def _comma_separated(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
 
@@ -47,6 +63,7 @@ def _no_boolean(value: Any) -> Any:
 
 
 Key = Annotated[str, Field(pattern=r"^[!-~]+$")]
+Secret = Annotated[Key, Field(min_length=32)]
 Number = Annotated[int, BeforeValidator(_no_boolean)]
 
 
@@ -91,6 +108,15 @@ class Settings(BaseSettings):
     llama_arg: Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)] = []
     """An extra argument for llama-server. Repeatable."""
 
+    store: Annotated[Path | str | None, BeforeValidator(_store_location)] = Field(None, repr=False)
+    """A SQLite file or a postgresql:// URL. By default a file in the user's data folder."""
+    retention_days: Annotated[float, BeforeValidator(_no_boolean), Field(gt=0, le=1_000_000)] = 30
+    """How long responses and conversations are kept."""
+    secret: Secret | None = Field(None, repr=False)
+    """The server secret, 32 characters or more. Needed with PostgreSQL; with SQLite a file holds one."""
+    old_secret: Annotated[list[Secret], NoDecode, BeforeValidator(_comma_separated)] = Field([], repr=False)
+    """An earlier secret, whose encrypted items should still open. Repeatable."""
+
     date: datetime.date | None = None
     """Date to show the model, in place of today's."""
     reasoning_effort: Literal["none", "low", "medium", "high"] = "medium"
@@ -99,6 +125,8 @@ class Settings(BaseSettings):
     """Reasoning tokens after which the model must act or answer, for requests that name no budget."""
     reasoning_field: Literal["reasoning", "reasoning_content"] = "reasoning"
     """Field of a Chat reply that holds the reasoning."""
+    reasoning_events: Literal["openai", "open-responses"] = "openai"
+    """Whose names the reasoning events of a Responses stream have."""
     call_header: Literal["plain", "constrain", "recipient-first"] = "plain"
     """Form of the header of earlier tool calls in the prompt."""
     tool_grammar: Literal["off", "frame", "schema"] = "frame"
@@ -116,6 +144,8 @@ class Settings(BaseSettings):
             raise ValueError(f"give exactly one of --backend URL, --model FILE_OR_REPO and --demo{got}")
         if not (self.on_loopback or self.api_key or self.allow_no_key):
             raise ValueError(f"host {self.host} is open to the network, so give --api-key KEY, or --allow-no-key")
+        if isinstance(self.store, str) and not self.secret:
+            raise ValueError("with PostgreSQL, give every replica the same secret (HARMONY_GATEWAY_SECRET)")
         if self.demo:
             for name in {"engine", "engine_version", "tool_grammar"} & self.model_fields_set:
                 raise ValueError(f"{name} does not apply to the demo engine")
@@ -147,7 +177,7 @@ def load_settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
             raise StartError(reason) from None
         name = str(problem["loc"][0])
         if problem["type"] == "string_pattern_mismatch":
-            reason = "a key is one or more ASCII characters, with no spaces"
+            reason = "it must be ASCII characters, with no spaces"
         place = f"{name} in {file}"
         if name in flags:
             place = "--" + name.replace("_", "-")

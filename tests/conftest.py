@@ -5,6 +5,8 @@ from tests import tiny_model
 from tests.support.engine import ScriptedEngine
 from tests.support.gateway import Gateway
 from tests.support.harmony import answer
+from tests.support.postgres import Postgres
+from tests.support.stores import Site
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -45,3 +47,30 @@ def scripted_gguf(tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "tiny.gguf"
     tiny_model.write_scripted_gguf(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_site(request, shared_engine, tmp_path_factory):
+    if request.param == "sqlite":
+        return lambda: Site(shared_engine, tmp_path_factory.mktemp("data") / "gateway" / "store.sqlite")
+    postgres = request.getfixturevalue("postgres")
+    return lambda: Site(shared_engine, postgres.new_database())
+
+
+@pytest.fixture(scope="session")
+def shared_site(new_site):
+    site = new_site()
+    with site.replica() as site.first, site.replica() as site.second:
+        yield site
+
+
+@pytest.fixture
+def site(engine, shared_site):
+    """Two replicas on one store."""
+    return shared_site

@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,7 +15,11 @@ from gateway.api.chat import route as chat
 from gateway.api.chat.request import ChatRequest
 from gateway.api.errors import as_gateway_error, error_response
 from gateway.api.guard import Guard
-from gateway.errors import GatewayError
+from gateway.api.responses import conversations
+from gateway.api.responses import routes as responses
+from gateway.api.responses.request import ResponsesRequest
+from gateway.api.responses.service import Service
+from gateway.errors import GatewayError, InvalidRequest
 from gateway.settings import Settings
 from gateway.turn.catalog import Catalog
 from gateway.turn.plan import Planner
@@ -23,27 +28,32 @@ from gateway.turn.plan import Planner
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        add_schemas(document, ChatRequest)
+        add_schemas(document, [ChatRequest, ResponsesRequest, *conversations.BODIES])
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}, {}]
         return document
 
 
-def create_app(settings: Settings, planner: Planner, catalog: Catalog) -> FastAPI:
+def create_app(settings: Settings, planner: Planner, catalog: Catalog, service: Service) -> FastAPI:
     app = _App(
         title="Harmony Gateway",
         version=version("harmony-gateway"),
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        exception_handlers={GatewayError: _on_error, HTTPException: _on_error},
+        exception_handlers={GatewayError: _on_error, HTTPException: _on_error, RequestValidationError: _on_error},
     )
     app.include_router(chat.routes(settings, planner, catalog))
+    app.include_router(responses.routes(service))
+    app.include_router(conversations.routes(service.store))
     app.include_router(models.routes(catalog))
     app.add_middleware(Guard, settings=settings)
     return app
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        error = InvalidRequest(f"Invalid value for '{problem['loc'][1]}': {problem['msg']}.", param=problem["loc"][1])
     if not isinstance(error, HTTPException):
         return error_response(as_gateway_error(error))
     refusal = GatewayError(

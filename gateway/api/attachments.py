@@ -6,6 +6,13 @@ Refusing one would end an agent's thread for good, as it stays in the history. A
 import base64
 import contextlib
 
+# The kinds of content part, as any client names them.
+MEDIA_PARTS = {
+    **dict.fromkeys(("image_url", "input_image", "image"), "image"),
+    **dict.fromkeys(("input_audio", "audio_url", "audio"), "audio clip"),
+    **dict.fromkeys(("video_url", "input_video", "video"), "video"),
+}
+
 
 def unreadable(kind: str) -> str:
     return f"[An attached {kind} could not be read: this model takes text only.]"

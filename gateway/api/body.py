@@ -1,8 +1,10 @@
 """A request's body, within the limits, as a validated model."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.json_schema import models_json_schema
 from starlette.requests import ClientDisconnect, Request
 
 from gateway import limits
@@ -20,7 +22,7 @@ class RequestModel(BaseModel):
 Model = TypeVar("Model", bound=RequestModel)
 
 
-async def read_body(request: Request, model: type[Model]) -> Model:
+async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
     if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
         raise TooLarge(_TOO_LARGE)
     chunks, size = [], 0
@@ -32,13 +34,20 @@ async def read_body(request: Request, model: type[Model]) -> Model:
             chunks.append(chunk)
     except ClientDisconnect:
         raise InvalidRequest("The connection closed before the body was complete.") from None
-    raw = b"".join(chunks)
-    if size > limits.BODY_COMMAS and raw.count(b",") + raw.count(b"[") + raw.count(b"{") > limits.BODY_COMMAS:
+    return parse_body(b"".join(chunks) or if_empty, model)
+
+
+def parse_body(raw: bytes, model: type[Model]) -> Model:
+    if len(raw) > limits.BODY_COMMAS and raw.count(b",") + raw.count(b"[") + raw.count(b"{") > limits.BODY_COMMAS:
         raise TooLarge(f"The request body holds more than {limits.BODY_COMMAS} commas and opening brackets.")
     try:
         return model.model_validate_json(raw)
     except ValidationError as error:
         raise _explained(error) from None
+
+
+def missing(param: str) -> InvalidRequest:
+    return InvalidRequest(f"Missing required parameter: '{param}'.", param=param)
 
 
 def _explained(error: ValidationError) -> InvalidRequest:
@@ -50,7 +59,7 @@ def _explained(error: ValidationError) -> InvalidRequest:
     param = _path(problem["loc"])
     reason = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
-        return InvalidRequest(f"Missing required parameter: '{param}'.", param=param)
+        return missing(param)
     if not param:
         return InvalidRequest(f"The request body is not a valid JSON object: {reason}.")
     return InvalidRequest(f"Invalid value for '{param}': {reason}.", param=param)
@@ -73,8 +82,8 @@ def documented_body(model: type[RequestModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-def add_schemas(document: dict[str, Any], model: type[RequestModel]) -> None:
-    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-    schemas = document.setdefault("components", {}).setdefault("schemas", {})
-    schemas.update(schema.pop("$defs", {}))
-    schemas[model.__name__] = schema
+def add_schemas(document: dict[str, Any], models: Sequence[type[RequestModel]]) -> None:
+    _, schemas = models_json_schema(
+        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+    )
+    document.setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
@@ -17,6 +17,11 @@ T = TypeVar("T")
 
 # On shutdown open replies get this long, and then end in an error.
 DRAIN_SECONDS = 10
+# A stream opens after this long even without a token, or proxies and clients would take it for dead.
+PATIENCE_SECONDS = 10
+KEEP_ALIVE_SECONDS = 10
+COMMENT = b": keep-alive\n\n"
+_PING = b"ping"
 
 
 async def respond(request: Request, reply: Awaitable[Response]) -> Response:
@@ -44,30 +49,62 @@ async def respond(request: Request, reply: Awaitable[Response]) -> Response:
         watcher.cancel()
 
 
-async def event_stream(chunks: AsyncGenerator[bytes], error_event: Callable[[Exception], bytes]) -> Response:
-    """Waits for the first chunk, so that whatever fails before it gets its own HTTP status."""
-    return _EventStream(_Body(await anext(chunks), chunks, error_event))
+class Started(Generic[T]):
+    """A generator whose first step is under way or done. Unlike a generator, it can be closed before it is read."""
+
+    def __init__(self, items: AsyncGenerator[T]) -> None:
+        self._items = items
+        self._first: asyncio.Future[T] | None = asyncio.ensure_future(anext(items))
+
+    @classmethod
+    async def of(cls, items: AsyncGenerator[T], patience: float | None = PATIENCE_SECONDS) -> "Started[T]":
+        """Raises what the first step raises within `patience`, so that it can have its own HTTP status."""
+        started = cls(items)
+        first = cast("asyncio.Future[T]", started._first)
+        try:
+            await asyncio.wait([first], timeout=patience)
+            if first.done():
+                first.result()
+        except BaseException:
+            await started.aclose()
+            raise
+        return started
+
+    def __aiter__(self) -> "Started[T]":
+        return self
+
+    def __anext__(self) -> Awaitable[T]:
+        first, self._first = self._first, None
+        return first or anext(self._items)
+
+    async def aclose(self) -> None:
+        if self._first:
+            self._first.cancel()
+            await asyncio.gather(self._first, return_exceptions=True)
+        await self._items.aclose()
+
+
+def event_stream(
+    chunks: Started[bytes], error_event: Callable[[Exception], bytes], keep_alive: Callable[[], bytes] = lambda: COMMENT
+) -> Response:
+    return _EventStream(_Body(chunks, error_event), keep_alive)
 
 
 class _Body:
-    """Not a generator itself, because closing one that never started would leave `chunks` open."""
-
-    def __init__(self, first: bytes, chunks: AsyncGenerator[bytes], error_event: Callable[[Exception], bytes]) -> None:
-        self._first = first
+    def __init__(self, chunks: Started[bytes], error_event: Callable[[Exception], bytes]) -> None:
         self._chunks = chunks
         self._error_event = error_event
-        self._exhausted = False
+        self._ended = False
 
     def __aiter__(self) -> "_Body":
         return self
 
     async def __anext__(self) -> bytes:
-        chunk, self._first = self._first, b""
         try:
-            while not chunk:
-                chunk = await anext(self._chunks)
+            while not (chunk := await anext(self._chunks)):
+                pass
         except StopAsyncIteration:
-            self._exhausted = True
+            self._ended = True
             raise
         except Exception as error:
             return self._error_event(error)
@@ -77,19 +114,26 @@ class _Body:
         await self._chunks.aclose()
 
     def last_words(self) -> bytes:
-        return b"" if self._exhausted else self._error_event(ShuttingDown())
+        return b"" if self._ended else self._error_event(ShuttingDown())
 
 
 class _EventStream(EventSourceResponse):
-    def __init__(self, body: _Body) -> None:
-        super().__init__(body, sep="\n", shutdown_grace_period=DRAIN_SECONDS)
+    def __init__(self, body: _Body, keep_alive: Callable[[], bytes]) -> None:
+        ping = cast(Any, lambda: _PING)
+        super().__init__(
+            body, sep="\n", ping=KEEP_ALIVE_SECONDS, ping_message_factory=ping, shutdown_grace_period=DRAIN_SECONDS
+        )
         self._body = body
+        self._keep_alive = keep_alive
 
     def _send_with_timeout(self, send: Send, message: Message) -> Awaitable[None]:  # type: ignore[override]
         """No timeout is set, yet the original opens a cancel scope for each send: a quarter of a token's cost."""
-        # On shutdown sse-starlette ends a stream as if it were complete.
         if message.get("more_body") is False:
+            # On shutdown sse-starlette ends a stream as if it were complete.
             message["body"] = self._body.last_words()
+        elif message.get("body") == _PING:
+            # Written only now, since an event that is numbered must not wait while later ones go out.
+            message["body"] = self._keep_alive()
         return send(message)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from gateway.api import codex
 from gateway.turn.catalog import Catalog
 
 
@@ -24,7 +25,8 @@ def routes(catalog: Catalog) -> APIRouter:
 
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:
-        return {"object": "list", "data": [await card(None)]}
+        """`models` is the same list as Codex reads it."""
+        return {"object": "list", "data": [await card(None)], "models": [codex.catalog_entry(await catalog.find(None))]}
 
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str) -> dict[str, Any]:

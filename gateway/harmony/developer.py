@@ -17,16 +17,23 @@ class Developer(msgspec.Struct, frozen=True):
 
     def text(self) -> str:
         reader = SchemaReader()
-        tools = []
-        for tool in self.tools:
-            schema = reader.parameters(tool)
-            tools.append((tool.name, tool.description, parameters_type(schema, tool.description) if schema else None))
+        tools = [_outline(tool, reader) for tool in self.tools]
         sections = [framing.developer_text(self.instructions, tools)]
         if self.format:
             # It is shown as it came, but must keep within the limits too.
             reader.answer(self.format)
             sections.append(_format_section(self.format))
         return "\n\n".join(filter(None, sections))
+
+
+def _outline(tool: Tool, reader: SchemaReader) -> tuple[str, str, str | None]:
+    if tool.raw:
+        lines = [tool.description, "Write the input as plain text: no JSON, no quotes around it."]
+        if tool.raw.syntax:
+            lines += [f"It must match this {tool.raw.syntax} grammar:", tool.raw.grammar]
+        return tool.name, "\n".join(filter(None, lines)), "string"
+    schema = reader.parameters(tool)
+    return tool.name, tool.description, parameters_type(schema, tool.description) if schema else None
 
 
 def _format_section(answer: Format) -> str:

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
-from typing import Literal, assert_never
+from typing import Literal
 
 import openai_harmony as harmony
 from openai_harmony import Author, Message, Role
@@ -57,17 +57,13 @@ def header(role: str, channel: str | None = None, name: str | None = None) -> Pa
     return _header(role, name and _as_name(name), channel)
 
 
-def call_header(function: str, form: CallHeader) -> PackedIds:
+def call_header(function: str, form: CallHeader, is_json: bool) -> PackedIds:
     recipient = f"functions.{_as_name(function)}"
+    content_type = ("<|constrain|>json" if form == "constrain" else "json") if is_json else None
     if form == "recipient-first":
-        return _header("assistant", None, "commentary", recipient, "json")
+        return _header("assistant", None, "commentary", recipient, content_type)
     # The library writes the recipient first, so the model's own order has to pass as a channel name.
-    channel = f"commentary to={recipient}"
-    if form == "constrain":
-        return _header("assistant", None, channel, None, "<|constrain|>json")
-    if form == "plain":
-        return _header("assistant", None, channel, None, "json")
-    assert_never(form)
+    return _header("assistant", None, f"commentary to={recipient}", None, content_type)
 
 
 def result_header(function: str) -> PackedIds:

@@ -16,12 +16,22 @@ class Entry(Struct, frozen=True):
     kind: Literal["user", "analysis", "commentary", "final", "call", "result"]
     text: str
     name: str | None = None
+    is_json: bool = True
+    # The model goes on after a call by closing it with `<|end|>`, and stops with `<|call|>`.
+    ends_turn: bool = False
 
 
-def arrange(items: Sequence[Item]) -> list[Entry | Instruction]:
+def open_loop_start(items: Sequence[Item]) -> int:
+    """The place after the last answer. The model was trained to see the reasoning from there on only."""
     preambles = _preambles(items)
-    answers = [at for at, item in enumerate(items) if isinstance(item, AssistantText) and at not in preambles]
-    last_answer = answers[-1] if answers else -1
+    return max(
+        (at + 1 for at, item in enumerate(items) if isinstance(item, AssistantText) and at not in preambles), default=0
+    )
+
+
+def arrange(items: Sequence[Item], keep_reasoning: bool) -> list[Entry | Instruction]:
+    preambles = _preambles(items)
+    reasoning_start = 0 if keep_reasoning else open_loop_start(items)
     entries: list[Entry | Instruction] = []
     calls: dict[str, deque[tuple[int, str]]] = {}
     results: list[tuple[int, Entry]] = []
@@ -29,7 +39,8 @@ def arrange(items: Sequence[Item]) -> list[Entry | Instruction]:
         following = items[at + 1] if at + 1 < len(items) else None
         if isinstance(item, Call):
             _note_call(calls, at, item)
-            entries.append(Entry("call", item.arguments, item.name))
+            goes_on = isinstance(following, Call | Reasoning | AssistantText)
+            entries.append(Entry("call", item.arguments, item.name, item.is_json, not goes_on))
         elif isinstance(item, Result):
             called_at, function = _take_call(calls, item)
             results.append((called_at, Entry("result", item.text, function)))
@@ -42,8 +53,7 @@ def arrange(items: Sequence[Item]) -> list[Entry | Instruction]:
         elif isinstance(item, AssistantText):
             entries.append(Entry("commentary" if at in preambles else "final", item.text, item.name))
         elif isinstance(item, Reasoning):
-            # The model was trained to see the reasoning of the open tool loop only.
-            if at > last_answer:
+            if at >= reasoning_start:
                 entries.append(Entry("analysis", item.text))
         elif isinstance(item, Instruction):
             entries.append(item)
@@ -60,7 +70,7 @@ def _preambles(items: Sequence[Item]) -> set[int]:
         item = items[at]
         if not isinstance(item, Reasoning | AssistantText):
             call_follows = isinstance(item, Call)
-        elif call_follows:
+        elif call_follows or (isinstance(item, AssistantText) and item.is_preamble):
             places.add(at)
     return places
 

@@ -32,6 +32,8 @@ class Parser:
         self._bytes = tokenizer.token_bytes()
         # The kinds of message that a grammar holds to JSON. Engines let a marker into a JSON string as its text.
         self.json_kinds: Collection[Kind] = ()
+        # Tools whose input is not JSON.
+        self.raw_functions: Collection[str] = ()
 
         self.done = False
         self.calls = 0
@@ -144,6 +146,7 @@ class Parser:
         kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self._hide_preambles else header.kind
         self._begin_body(kind)
         if kind is Kind.CALL:
+            self._is_raw = header.function in self.raw_functions
             if self._one_call and self.calls:
                 self.done = True
                 return
@@ -155,6 +158,7 @@ class Parser:
 
     def _begin_body(self, kind: Kind | None) -> None:
         self._kind = kind
+        self._is_raw = False
         self._announced = False
         self._blank = True
         self._partial = b""
@@ -178,7 +182,7 @@ class Parser:
         self._events.append(Text(kind, text))
 
     def _in_json_string(self) -> bool:
-        if self._kind is None:
+        if self._kind is None or self._is_raw:
             return False
         for found in _QUOTE_OR_ESCAPE.findall("".join(self._held)):
             self._in_string ^= found == '"'
@@ -196,7 +200,7 @@ class Parser:
             self._begin_body(Kind.ANSWER if ends_turn else Kind.REASONING)
             if text:
                 self._write(text)
-        if self._kind is Kind.CALL and self._blank and not cut:
+        if self._kind is Kind.CALL and self._blank and not cut and not self._is_raw:
             self._write("{}")
         if self._kind is Kind.REASONING:
             self.reasoning_tokens += self._unlabelled_tokens

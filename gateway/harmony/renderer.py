@@ -4,22 +4,38 @@ import datetime
 import sys
 from itertools import takewhile
 
+from msgspec import Struct
+
 from gateway.cache import Cache
 from gateway.conversation import Conversation, Instruction
 from gateway.errors import ContextOverflow
-from gateway.harmony import framing, tokenizer
+from gateway.harmony import framing, tokenizer, truncation
 from gateway.harmony.developer import Developer
 from gateway.harmony.history import Entry, arrange
 from gateway.harmony.markers import CALL, END, START
 from gateway.ids import PackedIds
 
-# A message is its ids if the cache had them.
-Draft = list[PackedIds | Entry | Developer]
-
 _VERBOSITY = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
 _CLOSE_CALL, _CLOSE = PackedIds.of([CALL]), PackedIds.of([END])
 # About a millisecond of tokenising. A header counts as the characters that would take as long.
 _QUICK_CHARS, _HEADER_CHARS = 16_000, 1000
+
+
+class Draft(Struct):
+    system: PackedIds
+    # Each message, with its ids if the cache had them.
+    messages: list[tuple[Entry | Developer, PackedIds | None]]
+
+    def is_quick(self) -> bool:
+        chars = 0
+        for message, ids in self.messages:
+            if ids:
+                continue
+            # A schema's cost does not show in its length.
+            if isinstance(message, Developer) and (message.tools or message.format):
+                return False
+            chars += _HEADER_CHARS + len(message.instructions if isinstance(message, Developer) else message.text)
+        return chars <= _QUICK_CHARS
 
 
 class Renderer:
@@ -32,7 +48,7 @@ class Renderer:
         framing.library()
 
     def draft(self, conversation: Conversation, effort: str, date: datetime.date) -> Draft:
-        entries = arrange(conversation.items)
+        entries = arrange(conversation.items, conversation.keep_reasoning)
         leading = [entry.text for entry in takewhile(lambda entry: isinstance(entry, Instruction), entries)]
         instructions = "\n\n".join(filter(None, [*leading, _VERBOSITY.get(conversation.verbosity or "")]))
         messages: list[Entry | Developer] = []
@@ -45,58 +61,49 @@ class Renderer:
             elif entry.text:
                 messages.append(Developer(entry.text))
         system = framing.system_message(effort, date.isoformat(), bool(conversation.tools))
-        return [system, *[self._cache.get(message) or message for message in messages], self._opening]
+        return Draft(system, [(message, self._cache.get(message)) for message in messages])
 
-    @staticmethod
-    def is_quick(draft: Draft) -> bool:
-        chars = 0
-        for message in draft:
-            if isinstance(message, Entry):
-                chars += len(message.text) + _HEADER_CHARS
-            elif isinstance(message, Developer):
-                # A schema's cost does not show in its length.
-                if message.tools or message.format:
-                    return False
-                chars += len(message.instructions) + _HEADER_CHARS
-        return chars <= _QUICK_CHARS
+    def finish(self, draft: Draft, context_length: int, reserve: int | None = None) -> PackedIds:
+        """With a `reserve`, old messages are dropped until that many tokens are free, as far as they can be."""
+        room = context_length - draft.system.count - self._opening.count
+        parts: list[PackedIds] = []
+        used = 0
+        for message, ids in draft.messages:
+            parts.append(ids or self._render(message, room))
+            used += parts[-1].count
+            if used >= room and reserve is None:
+                break
+        if reserve is not None:
+            kinds = [message.kind if isinstance(message, Entry) else "developer" for message, _ in draft.messages]
+            dropped = truncation.to_drop(kinds, [part.count for part in parts], room - reserve, context_length)
+            parts = [part for at, part in enumerate(parts) if at not in dropped]
+        prompt = PackedIds.join([draft.system, *parts, self._opening])
+        if prompt.count >= context_length:
+            raise ContextOverflow(
+                f"this model's maximum context length is {context_length} tokens, "
+                "and the prompt leaves no room for an answer."
+            )
+        return prompt
 
-    def finish(self, draft: Draft, context_length: int) -> PackedIds:
-        parts = []
-        room = context_length
-        for message in draft:
-            ids = message if isinstance(message, PackedIds) else self._render(message, room)
-            if ids is None or ids.count >= room:
-                raise ContextOverflow(
-                    f"this model's maximum context length is {context_length} tokens, "
-                    "and the prompt leaves no room for an answer."
-                )
-            room -= ids.count
-            parts.append(ids)
-        return PackedIds.join(parts)
-
-    def _render(self, message: Entry | Developer, room: int) -> PackedIds | None:
-        """None if it takes more than `room` tokens."""
+    def _render(self, message: Entry | Developer, room: int) -> PackedIds:
+        """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):
             parts, text, close = [framing.header("developer")], message.text(), _CLOSE
             kept = sum(len(tool.parameters or b"") for tool in message.tools)
         else:
-            parts, text, close = (
-                [self._header(message)],
-                message.text,
-                _CLOSE_CALL if message.kind == "call" else _CLOSE,
-            )
+            parts, text, close = [self._header(message)], message.text, _CLOSE_CALL if message.ends_turn else _CLOSE
             kept = len(message.name or "")
         for ids in tokenizer.encode_in_slices(text):
+            parts.append(PackedIds.of(ids))
             room -= len(ids)
             if room < 0:
-                return None
-            parts.append(PackedIds.of(ids))
+                return PackedIds.join(parts)
         packed = PackedIds.join([*parts, close])
         return self._cache.put(message, packed, kept + sys.getsizeof(text) + len(packed.listing))
 
     def _header(self, entry: Entry) -> PackedIds:
         if entry.kind == "call":
-            return framing.call_header(entry.name or "", self._call_header)
+            return framing.call_header(entry.name or "", self._call_header, entry.is_json)
         if entry.kind == "result":
             return framing.result_header(entry.name or "")
         if entry.kind == "user":

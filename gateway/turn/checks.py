@@ -52,7 +52,7 @@ class Checker:
         except (TimeoutError, anyio.BrokenWorkerProcess):
             fault = "#", f"it takes more than {limits.CHECK_SECONDS} s to compile"
         if fault and isinstance(subject, RegexFormat):
-            raise InvalidSchema(f"Invalid regex for the answer: {fault[1]}.")
+            raise InvalidSchema(f"Invalid regex: {fault[1]}.")
         if fault:
             document.fail(*fault)
         return self._checks.put(subject, check, 2 * len(check.schema) + len(getattr(subject, "description", "")))

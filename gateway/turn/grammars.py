@@ -68,4 +68,6 @@ class Grammars:
 
 
 def _has_schemas(shape: TurnShape) -> bool:
-    return any(tool.strict for tool in shape.tools) or bool(getattr(shape.format, "schema", None))
+    return any(tool.strict or (tool.raw and tool.raw.syntax) for tool in shape.tools) or bool(
+        getattr(shape.format, "schema", None)
+    )

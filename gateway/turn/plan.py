@@ -5,9 +5,10 @@ import datetime
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway import limits
-from gateway.conversation import Conversation, Tool
+from gateway.conversation import Conversation, RegexFormat, Tool
 from gateway.engines.backend import Backend
 from gateway.engines.base import Engine
 from gateway.errors import InvalidRequest
@@ -17,9 +18,11 @@ from gateway.harmony.renderer import Renderer
 from gateway.ids import PackedIds
 from gateway.options import ToolChoice, TurnOptions
 from gateway.settings import Settings
+from gateway.store.reasoning import SealedReasoning
 from gateway.turn.checks import Checker
 from gateway.turn.grammars import Grammars
 from gateway.turn.promises import Promises
+from gateway.turn.restoration import with_reasoning
 
 _TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
 
@@ -36,10 +39,15 @@ class Plan(Struct, frozen=True):
     promises: Promises
     reasoning_budget: int | None
 
+    @property
+    def raw_functions(self) -> frozenset[str]:
+        return frozenset([tool.name for tool in self.shape.tools if tool.raw])
+
 
 class Planner:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: Backend, settings: Settings, sealed: SealedReasoning | None = None) -> None:
         self.backend = backend
+        self.sealed = sealed
         self.settings = settings
         self.grammars = Grammars()
         self.checker = Checker()
@@ -50,22 +58,15 @@ class Planner:
         declared = _declared_names(conversation.tools, choice)
         _check_logit_bias(options.sampling.logit_bias or {})
         engine = await self.backend.engine()
-
-        effort = conversation.effort or settings.reasoning_effort
-        date = settings.date or datetime.date.today()
-        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date)
-        if self._renderer.is_quick(draft):
-            prompt = self._renderer.finish(draft, engine.context_length)
-        else:
-            prompt = await asyncio.to_thread(self._renderer.finish, draft, engine.context_length)
-
+        prompt = await self._render(conversation, options, engine.context_length)
         tools = [tool for tool in conversation.tools if choice.allowed is None or tool.name in choice.allowed]
         promises = Promises(
             names=declared if choice.required and choice.allowed is None else choice.allowed,
             call_required=choice.required,
-            arguments={tool.name: await self.checker.check_for(tool) for tool in tools if tool.strict},
+            arguments={tool.name: await self.checker.check_for(held) for tool in tools if (held := _held_to(tool))},
             answer=await self.checker.check_for(conversation.format) if conversation.format else None,
         )
+        effort = conversation.effort or settings.reasoning_effort
         budget = settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
         budget = None if budget == -1 else budget
         shape = TurnShape(
@@ -76,15 +77,43 @@ class Planner:
             format=conversation.format,
             entry=Entry.ANSWER if not tools and (effort == "none" or budget == 0) else Entry.ROLE,
         )
-        constrained = bool(promises or (conversation.tools and settings.tool_grammar != "off"))
+        has_grammars = any(tool.raw and tool.raw.syntax for tool in tools)
+        constrained = bool(promises or has_grammars or (conversation.tools and settings.tool_grammar != "off"))
         return Plan(
             self, engine, prompt, options, shape, constrained, declared if tools else frozenset(), promises, budget
         )
 
+    async def count(self, conversation: Conversation, options: TurnOptions) -> int:
+        """The tokens of the prompt, even of one that does not fit."""
+        _declared_names(conversation.tools, options.tool_choice)
+        context_length = (await self.backend.engine()).context_length if options.truncate else limits.COUNTED_TOKENS
+        return (await self._render(conversation, options, context_length)).count
+
+    async def _render(self, conversation: Conversation, options: TurnOptions, context_length: int) -> PackedIds:
+        if self.sealed and options.owner is not None:
+            conversation = replace(
+                conversation, items=await with_reasoning(conversation.items, self.sealed, options.owner)
+            )
+        effort = conversation.effort or self.settings.reasoning_effort
+        date = self.settings.date or datetime.date.today()
+        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date)
+        reserve = min(options.max_tokens or context_length // 8, context_length // 4) if options.truncate else None
+        if draft.is_quick():
+            return self._renderer.finish(draft, context_length, reserve)
+        return await asyncio.to_thread(self._renderer.finish, draft, context_length, reserve)
+
     def _in_grammar(self, tool: Tool) -> Tool:
+        if tool.raw:
+            return Tool(tool.name, raw=tool.raw)
         if tool.strict or self.settings.tool_grammar == "schema":
             return Tool(tool.name, parameters=tool.parameters, strict=True)
         return Tool(tool.name)
+
+
+def _held_to(tool: Tool) -> Tool | RegexFormat | None:
+    if tool.raw:
+        return RegexFormat(tool.raw.grammar) if tool.raw.syntax == "regex" else None
+    return tool if tool.strict else None
 
 
 def _declared_names(tools: tuple[Tool, ...], choice: ToolChoice) -> frozenset[str]:

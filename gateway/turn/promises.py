@@ -26,8 +26,9 @@ class Witness:
         self._checker = checker
         self._calls: list[tuple[str, list[str]]] = []
         self._answer: list[str] = []
+        self._calls_verified = 0
 
-    def see(self, events: list[Event]) -> None:
+    async def see(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, Text):
                 if event.kind is Kind.CALL:
@@ -35,6 +36,8 @@ class Witness:
                 elif event.kind is Kind.ANSWER:
                     self._answer.append(event.text)
             elif isinstance(event, Opened):
+                # A client may run a call as soon as the next message opens.
+                await self._verify_calls()
                 self._see_opening(event)
 
     def _see_opening(self, event: Opened) -> None:
@@ -46,16 +49,18 @@ class Witness:
         elif event.kind is Kind.ANSWER and self._answer:
             self._answer.append("\n")
 
+    async def _verify_calls(self) -> None:
+        for name, pieces in self._calls[self._calls_verified :]:
+            if check := self._promises.arguments.get(name):
+                await self._hold_to(check, pieces, f"call to {name!r} does not fit the tool's schema")
+        self._calls_verified = len(self._calls)
+
     async def verify(self) -> None:
         """For a turn that the model ended itself."""
         promises = self._promises
         if promises.call_required and not self._calls:
             raise BrokenPromise("The model called no tool, although tool_choice demands it.")
-        for name, pieces in self._calls:
-            if name in promises.arguments:
-                await self._hold_to(
-                    promises.arguments[name], pieces, f"call to {name!r} does not fit the tool's schema"
-                )
+        await self._verify_calls()
         if promises.answer and (self._answer or not self._calls):
             await self._hold_to(promises.answer, self._answer, "answer does not fit the response format")
 

@@ -18,6 +18,7 @@ from gateway.ids import PackedIds
 from gateway.turn.plan import Plan
 from gateway.turn.promises import Witness
 from gateway.turn.reader import Reader
+from gateway.turn.restoration import CallLog
 
 ATTEMPTS = 3
 _INVALID_TOKENS = 16
@@ -53,8 +54,11 @@ class _Turn:
         # Whatever can end a leg early needs the tokens as they come.
         self._stream = live or bool(options.stop) or plan.reasoning_budget is not None
         self._parser = Parser(plan.functions, hide_preambles=shape.format is not None, one_call=not shape.parallel)
+        self._parser.raw_functions = plan.raw_functions
         self._reader = Reader(self._parser, options, plan.reasoning_budget)
         self._witness = Witness(plan.promises, plan.planner.checker) if plan.promises else None
+        self._calls = CallLog()
+        self._is_observed = bool(plan.functions or self._witness)
         self._ids: list[int] = []
         self._usage = Usage(prompt=plan.prompt.count)
         self._finish: Literal["stop", "length"] | None = None
@@ -75,17 +79,18 @@ class _Turn:
                     batches, batch = await self._start_leg(grammar)
                     async with aclosing(batches):
                         while batch is not None:
-                            yield self._read(batch)
+                            events = self._read(batch)
+                            yield await self._observed(events) if self._is_observed else events
                             # After a stop token only the usage is left to come. After any other end the engine goes on.
                             if self._parser.position < len(self._ids) or reader.hit_stop_string or reader.out_of_budget:
                                 break
                             batch = await anext(batches, None)
                 except InvalidText as error:
-                    yield self._skip_invalid_token(error)
+                    yield await self._observed(self._skip_invalid_token(error))
                     # An engine starts a grammar at its first token, so none can go on from inside a message.
                     grammar = None if self._leg_tokens else grammar
-            if events := self._witnessed(reader.finish(cut=self._finish == "length" or reader.out_of_budget)):
-                yield events
+            if events := reader.finish(cut=self._finish == "length" or reader.out_of_budget):
+                yield await self._observed(events)
             shape = self._next_leg(shape)
         yield [await self._finished()]
 
@@ -109,11 +114,12 @@ class _Turn:
         self._leg_tokens += tokens
         self._usage.completion += tokens
         self._finish = batch.finish or self._finish
-        return self._witnessed(events)
+        return events
 
-    def _witnessed(self, events: list[Event]) -> list[Event]:
+    async def _observed(self, events: list[Event]) -> list[Event]:
+        self._calls.see(events)
         if self._witness:
-            self._witness.see(events)
+            await self._witness.see(events)
         return events
 
     def _skip_invalid_token(self, error: InvalidText) -> list[Event]:
@@ -191,6 +197,9 @@ class _Turn:
         reason: FinishReason = "length" if self._finish == "length" else "calls" if self._parser.calls else "stop"
         if self._witness and reason != "length":
             await self._witness.verify()
+        sealed, options = self._plan.planner.sealed, self._plan.options
+        if sealed and options.owner is not None and self._calls.reasoning_by_call:
+            await sealed.keep(options.owner, self._calls.reasoning_by_call, options.response_id)
         self._usage.reasoning = min(self._parser.reasoning_tokens, self._usage.completion)
         return Finished(reason, self._usage)
 

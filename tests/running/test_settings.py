@@ -55,6 +55,9 @@ def test_a_file_as_windows_saves_it(load):
         ({"flags": {"backend_ca": __file__}}, "--backend-ca: it holds no PEM"),
         ({"text": ""}, "exactly one of --backend"),
         ({"BACKEND": "http://host"}, "got backend and demo"),
+        ({"STORE": "postgresql://host/db"}, "every replica the same secret"),
+        ({"STORE": "mysql://host/db"}, "HARMONY_GATEWAY_STORE: it must be the path"),
+        ({"SECRET": "short"}, "HARMONY_GATEWAY_SECRET: .*32 characters"),
         ({"HOST": "0.0.0.0"}, "--api-key KEY, or --allow-no-key"),
     ],
 )

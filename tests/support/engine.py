@@ -28,6 +28,7 @@ class Replay:
     body: str
     status: int = 200
     piece: int = 2**20
+    delay: float = 0
 
 
 def refusal(message="Invalid structural tag specification.", status=400):
@@ -106,6 +107,7 @@ class ScriptedEngine:
 async def _replay(request, reply):
     response = web.StreamResponse(status=reply.status)
     await response.prepare(request)
+    await asyncio.sleep(reply.delay)
     data = reply.body.encode()
     for start in range(0, len(data), reply.piece):
         await response.write(data[start : start + reply.piece])

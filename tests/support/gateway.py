@@ -14,6 +14,8 @@ import httpx
 import openai
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from tests.support.responses import added_up, checked_response
+
 COMMAND = str(Path(sys.executable).with_name("harmony-gateway"))
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -37,7 +39,9 @@ def clean_environment(**more):
 
 def run_command(*arguments, **environment):
     command = [COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=clean_environment(**environment), timeout=240)
+    with tempfile.TemporaryDirectory() as folder:
+        environment = clean_environment(HARMONY_GATEWAY_STORE=f"{folder}/store", **environment)
+        return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
 
 
 class Gateway:
@@ -50,7 +54,7 @@ class Gateway:
                 stdout=log,
                 stderr=log,
                 cwd=self._folder.name,
-                env=clean_environment(**environment or {}),
+                env=clean_environment(**{"HARMONY_GATEWAY_STORE": f"{self._folder.name}/store"} | (environment or {})),
             )
         self.url = f"http://127.0.0.1:{wait_for(self._port)}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
@@ -78,6 +82,28 @@ class Gateway:
 
     def wait_until_ready(self):
         wait_for(lambda: self.http.get("/ready").status_code == 200, 120)
+
+    def respond(self, stream=False, **fields):
+        """The response that a Responses request ends in, checked against the SDK's types."""
+        if stream:
+            return added_up(self.response_events(**fields))
+        return checked_response(self.responses("POST", "", **{"input": "Hello", **fields}))
+
+    def response_events(self, **fields):
+        reply = self.http.post("/v1/responses", json={"input": "Hello", "stream": True, **fields})
+        assert reply.status_code == 200, reply.text
+        *events, done = events_in(reply.text)
+        assert done == "[DONE]"
+        assert re.findall(r"^event: (.*)", reply.text, re.MULTILINE) == [event["type"] for event in events]
+        return events
+
+    def responses(self, method, path, status=200, **fields):
+        reply = self.http.request(method, f"/v1/responses{path}", json=fields or None)
+        assert reply.status_code == status, reply.text
+        return reply.json()
+
+    def refusal(self, status=400, **fields):
+        return self.responses("POST", "", status, **{"input": "Hello", **fields})["error"]
 
     def post(self, **fields):
         return self.http.post("/v1/chat/completions", content=json.dumps({"messages": HELLO, **fields}))

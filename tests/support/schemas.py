@@ -62,3 +62,15 @@ SCHEMAS = {
         **record(pair={"type": "array", "items": [{"type": "null"}, {"const": "b"}], "additionalItems": False}),
     },
 }
+
+PATCH_GRAMMAR = r"""
+start: begin hunk+ end
+begin: "*** Begin Patch" LF
+end: "*** End Patch" LF?  // the last newline may be left out
+?hunk: "*** Add File: " PATH LF ("+" /.*/ LF)+ -> added
+    | "*** Delete File: " PATH LF
+    | "*** Update File: " PATH LF change~1..50
+change: "@@" [" " /.+/] LF | ("+" | "-" | " ") /.*/ LF
+PATH: /[^\n]+/
+%import common.LF
+"""

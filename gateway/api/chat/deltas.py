@@ -1,14 +1,15 @@
 """One choice's events as Chat deltas. A whole reply is these added up."""
 
-import secrets
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct
 
-from gateway.events import Event, Finished, Kind, Logprob, Opened, Text, Usage
+from gateway.api.fields import Json
+from gateway.api.logprobs import entries_of
+from gateway.events import Event, Finished, Kind, Opened, Text, Usage
 
-Json = dict[str, Any]
+# The field that holds the text of each type of call.
+TEXT_FIELDS = {"function": "arguments", "custom": "input"}
 
 
 class Style(Struct, frozen=True):
@@ -17,6 +18,7 @@ class Style(Struct, frozen=True):
     # The older `function_call` in place of `tool_calls`.
     legacy_calls: bool
     logprobs: bool
+    custom_tools: frozenset[str]
 
 
 class Choice(Struct, gc=False):
@@ -35,6 +37,7 @@ class DeltaWriter:
         self._field: str | None = None
         self._fields_written: set[str] = set()
         self._calls = 0
+        self._call_type = "function"
         self.usage = Usage()
 
     def opening(self) -> Choice:
@@ -45,11 +48,11 @@ class DeltaWriter:
         for event in events:
             if type(event) is Text:
                 if event.kind is Kind.CALL:
-                    choices.append(Choice(self._index, self._call({"arguments": event.text})))
+                    choices.append(Choice(self._index, self._call({TEXT_FIELDS[self._call_type]: event.text})))
                 elif self._field:
                     choices.append(choice := Choice(self._index, {self._field: event.text}))
                     if event.logprobs:
-                        choice.logprobs = logprobs_of([_entry(logprob) for logprob in event.logprobs])
+                        choice.logprobs = logprobs_of(entries_of(event.logprobs))
             elif isinstance(event, Opened):
                 if delta := self._open(event):
                     choices.append(Choice(self._index, delta))
@@ -62,9 +65,8 @@ class DeltaWriter:
     def _open(self, event: Opened) -> Json | None:
         if event.kind is Kind.CALL:
             self._calls += 1
-            return self._call(
-                {"name": event.name, "arguments": ""}, id=f"call_{secrets.token_hex(16)}", type="function"
-            )
+            kind = self._call_type = "custom" if event.name in self._style.custom_tools else "function"
+            return self._call({"name": event.name, TEXT_FIELDS[kind]: ""}, id=event.call_id, type=kind)
         self._field = self._style.reasoning_field if event.kind is Kind.REASONING else "content"
         if self._field in self._fields_written:
             return {self._field: "\n"}
@@ -75,7 +77,7 @@ class DeltaWriter:
     def _call(self, function: Json, **identity: str) -> Json:
         if self._style.legacy_calls:
             return {"function_call": function}
-        return {"tool_calls": [{"index": self._calls - 1, **identity, "function": function}]}
+        return {"tool_calls": [{"index": self._calls - 1, **identity, self._call_type: function}]}
 
 
 def logprobs_of(entries: list[Json]) -> Json:
@@ -92,11 +94,3 @@ def usage_of(usages: Sequence[Usage]) -> Json:
         "prompt_tokens_details": {"cached_tokens": min(usage.cached for usage in usages)},
         "completion_tokens_details": {"reasoning_tokens": sum(usage.reasoning for usage in usages)},
     }
-
-
-def _entry(logprob: Logprob) -> Json:
-    return _scored(logprob.token, logprob.logprob) | {"top_logprobs": [_scored(*other) for other in logprob.top]}
-
-
-def _scored(token: bytes, logprob: float) -> Json:
-    return {"token": token.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(token)}

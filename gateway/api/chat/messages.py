@@ -5,17 +5,13 @@ from collections.abc import Iterator
 import msgspec
 
 from gateway.api import attachments
+from gateway.api.body import missing
 from gateway.api.chat.request import ContentPart, FunctionCall, Message
 from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
 from gateway.errors import InvalidRequest
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _REASONING_PARTS = ("thinking", "reasoning")
-_MEDIA_PARTS = {
-    **dict.fromkeys(("image_url", "input_image", "image"), "image"),
-    **dict.fromkeys(("input_audio", "audio_url", "audio"), "audio clip"),
-    **dict.fromkeys(("video_url", "video"), "video"),
-}
 
 
 def items_of(messages: list[Message]) -> list[Item]:
@@ -23,7 +19,7 @@ def items_of(messages: list[Message]) -> list[Item]:
     for at, message in enumerate(messages):
         text = message.content if isinstance(message.content, str) else _text_of(message, at)
         if message.role == "assistant":
-            items += _assistant_items(message, text)
+            items += _assistant_items(message, text, at)
         elif message.role == "tool":
             items.append(Result(_required(message.tool_call_id, at, "tool_call_id"), text))
         elif message.role == "function":
@@ -37,14 +33,19 @@ def items_of(messages: list[Message]) -> list[Item]:
     return items
 
 
-def _assistant_items(message: Message, text: str) -> Iterator[Item]:
+def _assistant_items(message: Message, text: str, at: int) -> Iterator[Item]:
     if reasoning := message.reasoning or message.reasoning_content or _reasoning_parts(message):
         yield Reasoning(reasoning)
     text = text or message.refusal or ""
     if text.strip():
         yield AssistantText(text, message.name)
-    for call in message.tool_calls or ():
-        yield _call(call.id or "", call.function)
+    for index, call in enumerate(message.tool_calls or ()):
+        if call.custom:
+            yield Call(call.id or "", call.custom.name, call.custom.input or "", is_json=False)
+        elif call.function:
+            yield _call(call.id or "", call.function)
+        else:
+            raise missing(f"messages[{at}].tool_calls[{index}].function")
     if message.function_call:
         yield _call(_legacy_id(message.function_call.name), message.function_call)
 
@@ -76,8 +77,8 @@ def _text_of(message: Message, at: int) -> str:
             texts.append(_required(part.text, at, f"content[{index}].text"))
         elif part.type == "refusal":
             texts.append(part.refusal or "")
-        elif part.type in _MEDIA_PARTS:
-            texts.append(attachments.unreadable(_MEDIA_PARTS[part.type]))
+        elif part.type in attachments.MEDIA_PARTS:
+            texts.append(attachments.unreadable(attachments.MEDIA_PARTS[part.type]))
         elif part.type == "file":
             file = part.file
             texts.append(
@@ -93,5 +94,5 @@ def _text_of(message: Message, at: int) -> str:
 
 def _required(value: str | None, at: int, field: str) -> str:
     if value is None:
-        raise InvalidRequest(f"Missing required parameter: 'messages[{at}].{field}'.", param=f"messages[{at}].{field}")
+        raise missing(f"messages[{at}].{field}")
     return value

@@ -7,9 +7,10 @@ from contextlib import aclosing
 
 import msgspec
 
-from gateway.api.chat.deltas import Choice, DeltaWriter, Json, Style, logprobs_of, usage_of
+from gateway.api.chat.deltas import TEXT_FIELDS, Choice, DeltaWriter, Style, logprobs_of, usage_of
 from gateway.api.delivery import interleave
 from gateway.api.errors import as_gateway_error, error_body
+from gateway.api.fields import Json
 from gateway.events import Event
 
 _encode = msgspec.json.Encoder().encode
@@ -71,16 +72,18 @@ def _added_up(choices: list[Choice], style: Style) -> Json:
                 texts.setdefault(field, []).append(value)
                 continue
             call = {"function": value} if style.legacy_calls else value[0]
-            if "name" in call["function"]:
+            kind = "custom" if "custom" in call else "function"
+            if "name" in call[kind]:
                 calls.append((call, []))
-            calls[-1][1].append(call["function"]["arguments"])
+            calls[-1][1].append(call[kind][TEXT_FIELDS[kind]])
         if choice.logprobs:
             logprobs += choice.logprobs["content"]
     message: Json = {"role": "assistant", "content": None, "refusal": None}
     message.update((field, "".join(pieces)) for field, pieces in texts.items())
     for call, pieces in calls:
         call.pop("index", None)
-        call["function"]["arguments"] = "".join(pieces)
+        kind = call.get("type", "function")
+        call[kind][TEXT_FIELDS[kind]] = "".join(pieces)
         if style.legacy_calls:
             message["function_call"] = call["function"]
         else:

@@ -1,20 +1,12 @@
-"""The body of a Chat Completions request. Everywhere, null means the same as absent."""
+"""The body of a Chat Completions request."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import AliasChoices, Field
 
 from gateway import limits
 from gateway.api.body import RequestModel
-
-EffortName = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Schema = dict[str, Any]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
-TokenLimit = Annotated[int, Field(ge=1)]
-# -1 is llama.cpp's and vLLM's word for no budget.
-Budget = Annotated[int, Field(ge=-1)]
-StopString = Annotated[str, Field(max_length=limits.STOP_CHARS)]
+from gateway.api.fields import Budget, EffortName, FormatName, GenerationRequest, Json, TokenLimit, Verbosity
 
 
 class File(RequestModel):
@@ -35,13 +27,18 @@ class ContentPart(RequestModel):
 
 class FunctionCall(RequestModel):
     name: str
-    arguments: str | dict[str, Any] | None = None
+    arguments: str | Json | None = None
+
+
+class CustomCall(RequestModel):
+    name: str
+    input: str | None = None
 
 
 class ToolCall(RequestModel):
     id: str | None = None
-    type: Literal["function"] | None = None
-    function: FunctionCall
+    function: FunctionCall | None = None
+    custom: CustomCall | None = None
 
 
 class Message(RequestModel):
@@ -59,13 +56,29 @@ class Message(RequestModel):
 class Function(RequestModel):
     name: str
     description: str | None = None
-    parameters: Schema | None = None
+    parameters: Json | None = None
     strict: bool | None = None
 
 
-class FunctionTool(RequestModel):
-    type: Literal["function"] = "function"
-    function: Function
+class Grammar(RequestModel):
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
+class CustomFormat(RequestModel):
+    grammar: Grammar | None = None
+
+
+class Custom(RequestModel):
+    name: str
+    description: str | None = None
+    format: CustomFormat | None = None
+
+
+class ChatTool(RequestModel):
+    type: Literal["function", "custom"] = "function"
+    function: Function | None = None
+    custom: Custom | None = None
 
 
 class FunctionName(RequestModel):
@@ -73,8 +86,12 @@ class FunctionName(RequestModel):
 
 
 class NamedTool(RequestModel):
-    type: Literal["function"] = "function"
-    function: FunctionName
+    type: Literal["function", "custom"] = "function"
+    function: FunctionName = Field(validation_alias=AliasChoices("function", "custom"))
+
+    @property
+    def name(self) -> str:
+        return self.function.name
 
 
 class AllowedTools(RequestModel):
@@ -88,9 +105,9 @@ class AllowedToolChoice(RequestModel):
 
 
 class JsonSchema(RequestModel):
-    name: Annotated[str, Field(max_length=limits.NAME_CHARS)] | None = None
+    name: FormatName | None = None
     description: str | None = None
-    schema_: Schema | None = Field(None, alias="schema")
+    schema_: Json | None = Field(None, alias="schema")
     strict: bool | None = None
     """The answer is held to the schema either way."""
 
@@ -98,19 +115,8 @@ class JsonSchema(RequestModel):
 class ResponseFormat(RequestModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
-    schema_: Schema | None = Field(None, alias="schema")
+    schema_: Json | None = Field(None, alias="schema")
     """llama.cpp's place for the schema."""
-
-
-class StructuredOutputs(RequestModel):
-    """vLLM's constraints. They apply to the final answer."""
-
-    model_config = ConfigDict(extra="allow")
-
-    json_: Schema | str | None = Field(None, alias="json")
-    json_object: bool | None = None
-    regex: Annotated[str, Field(min_length=1)] | None = None
-    choice: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)] | None = None
 
 
 class ReasoningOptions(RequestModel):
@@ -124,49 +130,23 @@ class StreamOptions(RequestModel):
     include_usage: bool | None = None
 
 
-class ChatRequest(RequestModel):
-    # Some of the other fields must be refused by name.
-    model_config = ConfigDict(extra="allow")
-
-    model: str | None = None
+class ChatRequest(GenerationRequest):
     messages: Annotated[list[Message], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
-    stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Annotated[int, Field(ge=1, le=limits.CHOICES)] | None = None
+    max_completion_tokens: TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
+    logprobs: bool | None = None
 
-    tools: Annotated[list[FunctionTool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tools: Annotated[list[ChatTool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedToolChoice | None = None
-    parallel_tool_calls: bool | None = None
     functions: Annotated[list[Function], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     function_call: Literal["auto", "none"] | FunctionName | None = None
     response_format: ResponseFormat | None = None
-    structured_outputs: StructuredOutputs | None = None
 
     reasoning_effort: EffortName | None = None
     reasoning: ReasoningOptions | None = None
     include_reasoning: bool | None = None
-    thinking_token_budget: Budget | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
+    chat_template_kwargs: Json | None = None
     """Only `reasoning_effort` and `enable_thinking`."""
-    verbosity: Literal["low", "medium", "high"] | None = None
-
-    max_completion_tokens: TokenLimit | None = None
-    max_tokens: TokenLimit | None = None
-    stop: StopString | Annotated[list[StopString], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
-    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repetition_penalty: RepetitionPenalty | None = None
-    repeat_penalty: RepetitionPenalty | None = None
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
-    logit_bias: (
-        Annotated[
-            dict[int, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=limits.LOGIT_BIASES, fail_fast=True)
-        ]
-        | None
-    ) = None
-    logprobs: bool | None = None
-    top_logprobs: Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)] | None = None
+    verbosity: Verbosity | None = None

@@ -9,8 +9,9 @@ from gateway.api.chat.deltas import Style
 from gateway.api.chat.lowering import conversation_of, options_of
 from gateway.api.chat.reply import error_event, stream_reply, whole_reply
 from gateway.api.chat.request import ChatRequest
-from gateway.api.delivery import all_of, event_stream, respond
+from gateway.api.delivery import Started, all_of, event_stream, respond
 from gateway.api.errors import json_response
+from gateway.api.guard import owner_of
 from gateway.settings import Settings
 from gateway.turn.catalog import Catalog
 from gateway.turn.plan import Planner
@@ -20,22 +21,27 @@ from gateway.turn.run import stream_turn, whole_turn
 def routes(settings: Settings, planner: Planner, catalog: Catalog) -> APIRouter:
     router = APIRouter()
 
-    async def complete(chat: ChatRequest) -> Response:
-        conversation, options = conversation_of(chat), options_of(chat)
+    async def complete(chat: ChatRequest, owner: str) -> Response:
+        conversation, options = conversation_of(chat), options_of(chat, owner)
         model = await catalog.find(chat.model)
         plan = await planner.plan(conversation, options)
         hide_reasoning = chat.include_reasoning is False or (chat.reasoning and chat.reasoning.exclude)
-        style = Style(None if hide_reasoning else settings.reasoning_field, bool(chat.functions), bool(chat.logprobs))
+        style = Style(
+            None if hide_reasoning else settings.reasoning_field,
+            bool(chat.functions),
+            bool(chat.logprobs),
+            plan.raw_functions,
+        )
         choices = range(chat.n or 1)
         if chat.stream:
             include_usage = bool(chat.stream_options and chat.stream_options.include_usage)
             chunks = stream_reply([stream_turn(plan, index) for index in choices], model.name, style, include_usage)
-            return await event_stream(chunks, error_event)
+            return event_stream(await Started.of(chunks), error_event)
         turns = await all_of([whole_turn(plan, index, len(choices)) for index in choices])
         return json_response(whole_reply(turns, model.name, style))
 
     @router.post("/v1/chat/completions", openapi_extra=documented_body(ChatRequest))
     async def create_chat_completion(request: Request) -> Response:
-        return await respond(request, complete(await read_body(request, ChatRequest)))
+        return await respond(request, complete(await read_body(request, ChatRequest), owner_of(request)))
 
     return router

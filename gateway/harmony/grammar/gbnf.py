@@ -6,7 +6,7 @@ from typing import assert_never
 import msgspec
 
 from gateway.harmony.grammar.json_rules import JsonRules
-from gateway.harmony.grammar.nodes import Chars, Choice, Json, Node, Prose, Regex, Repeat, Rule, Sequence
+from gateway.harmony.grammar.nodes import Chars, Choice, Json, Language, Node, Prose, Regex, Repeat, Rule, Sequence
 from gateway.harmony.grammar.regex import from_regex
 from gateway.harmony.markers import END
 
@@ -22,25 +22,27 @@ _UNSAFE = re.compile(r"[^ !#-\[\]-~]")
 
 def emit(node: Node) -> str:
     """Raises Inexpressible for a `Regex` that GBNF can't say."""
-    return _Emitter().run(node)
+    emitter = _Emitter()
+    return emitter.text([f"root ::= {emitter.expression(node)}", *_PROSE_RULES])
 
 
 class _Emitter:
     def __init__(self) -> None:
         self._json = JsonRules()
         self._json_roots: dict[Json, str] = {}
+        self._rules: dict[Rule, Node] = {}
         self._names: dict[str, str] = {}
 
-    def run(self, node: Node) -> str:
-        lines = [f"root ::= {self._expression(node)}", *_PROSE_RULES]
-        lines += [f"{rule.name} ::= {self._expression(body)}" for rule, body in self._json.rules.items()]
+    def text(self, lines: list[str]) -> str:
+        rules = {**self._rules, **(self._json.rules if self._json_roots else {})}
+        lines += [f"{rule.name} ::= {self.expression(body)}" for rule, body in rules.items()]
         lines += [f"{name} ::= {body}" for body, name in self._names.items()]
         return "\n".join(lines) + "\n"
 
     def _rule(self, body: str) -> str:
         return self._names.setdefault(body, f"part{len(self._names)}")
 
-    def _expression(self, node: Node) -> str:
+    def expression(self, node: Node) -> str:
         match node:
             case str():
                 return '"' + _UNSAFE.sub(lambda found: _escape(ord(found[0])), node) + '"'
@@ -52,23 +54,26 @@ class _Emitter:
                 )
                 return f"[{''.join(spans)}]"
             case Sequence():
-                return " ".join(map(self._expression, node.parts))
+                return " ".join(map(self.expression, node.parts))
             case Choice():
-                return self._rule(" | ".join(map(self._expression, node.options)))
+                return self._rule(" | ".join(map(self.expression, node.options)))
             case Repeat():
                 # llama.cpp limits the product of nested counts within one rule.
                 counts = f"{{{node.least},{'' if node.most is None else node.most}}}"
-                return self._rule(self._expression(node.part)) + counts
+                return self._rule(self.expression(node.part)) + counts
             case Rule():
                 return node.name
             case Prose():
-                return f"prose {self._expression(END)}" if node.closed else "prose"
+                return f"prose {self.expression(END)}" if node.closed else "prose"
             case Json():
                 if node not in self._json_roots:
-                    self._json_roots[node] = self._expression(self._json.add(msgspec.json.decode(node.schema)))
+                    self._json_roots[node] = self.expression(self._json.add(msgspec.json.decode(node.schema)))
                 return self._json_roots[node]
+            case Language():
+                self._rules.update(node.rules)
+                return self.expression(node.start)
             case Regex():
-                return self._expression(from_regex(node.pattern, whole=True))
+                return self.expression(from_regex(node.pattern, whole=True))
         assert_never(node)
 
 

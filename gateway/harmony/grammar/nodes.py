@@ -52,8 +52,15 @@ class Regex(Struct, frozen=True):
     pattern: str
 
 
+class Language(Struct, frozen=True):
+    """A text from `start`, under rules that are made of the plainer parts."""
+
+    start: Node
+    rules: tuple[tuple[Rule, Node], ...] = ()
+
+
 # Turns are made of the parts that every engine has; JSON and patterns, where an engine lacks them, of the plainer ones.
-Node: TypeAlias = str | int | Sequence | Choice | Repeat | Prose | Json | Regex | Chars | Rule
+Node: TypeAlias = str | int | Sequence | Choice | Repeat | Prose | Json | Regex | Language | Chars | Rule
 
 
 def sequence(*parts: Node) -> Node:

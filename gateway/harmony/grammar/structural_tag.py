@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from gateway.harmony.grammar.nodes import Choice, Json, Node, Prose, Regex, Repeat, Sequence
+from gateway.harmony.grammar import gbnf
+from gateway.harmony.grammar.nodes import Choice, Json, Language, Node, Prose, Regex, Repeat, Sequence
 from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, RETURN, START, spelling
 
 # Reserved ids above these are harmless: the parser skips them.
@@ -38,6 +39,9 @@ def _format(node: Node, by_id: bool) -> dict[str, Any]:
             return {"type": "tag", "begin": "", "content": text, "end": spelling(END)} if node.closed else text
         case Json():
             return {"type": "json_schema", "json_schema": msgspec.Raw(node.schema), "max_whitespace_cnt": _WHITESPACE}
+        case Language():
+            # xgrammar reads GBNF that names no tokens.
+            return {"type": "grammar", "grammar": gbnf.emit(node)}
         case Regex():
             return {"type": "regex", "pattern": node.pattern}
     raise TypeError(f"A turn is not described with {node!r}")

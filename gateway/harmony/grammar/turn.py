@@ -1,12 +1,15 @@
 """What a turn may look like: reasoning, a preamble, then calls or the answer."""
 
+import contextlib
 from enum import Enum
 from typing import assert_never
 
 import msgspec
 
-from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
-from gateway.harmony.grammar.nodes import Json, Node, Prose, Regex, Repeat, choice, optional, sequence
+from gateway.conversation import ChoiceFormat, Format, JsonFormat, RawInput, RegexFormat, Tool
+from gateway.harmony.grammar.lark import from_lark
+from gateway.harmony.grammar.nodes import Json, Language, Node, Prose, Regex, Repeat, choice, optional, sequence
+from gateway.harmony.grammar.regex import Inexpressible, from_regex
 from gateway.harmony.markers import CHANNEL, CONSTRAIN, END, MESSAGE, START
 from gateway.harmony.schema.document import Document, SchemaReader
 from gateway.harmony.schema.normal import normalise
@@ -38,7 +41,7 @@ class TurnShape(msgspec.Struct, frozen=True):
     entry: Entry = Entry.ROLE
 
     def without_schemas(self) -> "TurnShape":
-        tools = tuple(Tool(tool.name) for tool in self.tools)
+        tools = tuple(Tool(tool.name, raw=tool.raw and RawInput()) for tool in self.tools)
         answer = JsonFormat() if isinstance(self.format, JsonFormat) else self.format
         return msgspec.structs.replace(self, tools=tools, format=answer)
 
@@ -83,8 +86,19 @@ def _call(bodies: dict[Node, list[str]], channel: Node) -> Node:
 def _names_by_body(tools: tuple[Tool, ...], reader: SchemaReader) -> dict[Node, list[str]]:
     bodies: dict[Node, list[str]] = {}
     for tool in tools:
-        bodies.setdefault(_json(reader.parameters(tool) if tool.strict else None), []).append(tool.name)
+        body = _raw(tool.raw) if tool.raw else _json(reader.parameters(tool) if tool.strict else None)
+        bodies.setdefault(body, []).append(tool.name)
     return bodies
+
+
+def _raw(given: RawInput) -> Node:
+    """A grammar that can't be enforced safely is only shown to the model."""
+    with contextlib.suppress(Inexpressible):
+        if given.syntax:
+            return (
+                from_lark(given.grammar) if given.syntax == "lark" else Language(from_regex(given.grammar, whole=True))
+            )
+    return Prose(closed=False)
 
 
 def _answer(answer: Format | None, reader: SchemaReader) -> Node:

@@ -5,10 +5,17 @@ from typing import Any
 from gateway.errors import Unsupported
 
 # Beside null and empty values, each field is accepted with the value that asks for nothing.
+CHAT_ONLY: dict[str, Any] = {"audio": None, "web_search_options": None, "modalities": ["text"], "store": False}
+RESPONSES_ONLY: dict[str, Any] = {
+    **dict.fromkeys(("prompt", "personality", "previous_input_messages")),
+    # Chat's, which people bring along.
+    **dict.fromkeys(("messages", "max_tokens", "max_completion_tokens", "response_format", "reasoning_effort")),
+    "chat_template_kwargs": {},
+    "include_reasoning": True,
+    "n": 1,
+}
 _NEUTRAL: dict[str, Any] = {
-    **dict.fromkeys(("audio", "moderation", "web_search_options")),
-    "modalities": ["text"],
-    "store": False,
+    "moderation": None,
     # vLLM and SGLang
     **dict.fromkeys(
         ("allowed_token_ids", "bad_words", "cache_salt", "chat_template", "documents", "logits_processors")
@@ -34,13 +41,15 @@ _NEUTRAL: dict[str, Any] = {
 }
 _INSTEAD = {
     **dict.fromkeys(("guided_choice", "guided_json", "guided_regex", "regex"), "structured_outputs"),
-    "json_schema": "response_format",
-    "n_predict": "max_completion_tokens",
+    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "max_output_tokens"),
+    "messages": "input",
+    "reasoning_effort": "reasoning.effort",
+    "response_format": "text.format",
 }
 
 
-def refuse_unsupported(fields: dict[str, Any]) -> None:
-    for name in _NEUTRAL.keys() & fields.keys():
-        if fields[name] not in (None, "", [], _NEUTRAL[name]):
+def refuse_unsupported(fields: dict[str, Any], in_dialect: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        if value not in (None, "", [], in_dialect.get(name, _NEUTRAL.get(name, value))):
             advice = f" Use '{_INSTEAD[name]}'." if name in _INSTEAD else ""
             raise Unsupported(f"Unsupported parameter: '{name}'.{advice}", param=name)

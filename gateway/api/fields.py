@@ -1,0 +1,91 @@
+"""Request fields that both of OpenAI's dialects share. Everywhere, null means the same as absent."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from pydantic import ConfigDict, Field
+
+from gateway import limits
+from gateway.api.body import RequestModel
+from gateway.conversation import Effort
+from gateway.options import Sampling
+
+Json = dict[str, Any]
+EffortName = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Verbosity = Literal["low", "medium", "high"]
+TokenLimit = Annotated[int, Field(ge=1)]
+# -1 is llama.cpp's and vLLM's word for no budget.
+Budget = Annotated[int, Field(ge=-1)]
+FormatName = Annotated[str, Field(max_length=limits.NAME_CHARS)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+_RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
+_Biases = dict[int, Annotated[float, Field(ge=-100, le=100)]]
+_StopString = Annotated[str, Field(max_length=limits.STOP_CHARS)]
+
+EFFORTS: dict[str, Effort] = {
+    "none": "none",
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
+}
+
+
+class StructuredOutputs(RequestModel):
+    """vLLM's constraints. They apply to the final answer."""
+
+    model_config = ConfigDict(extra="allow")
+
+    json_: Json | str | None = Field(None, alias="json")
+    json_object: bool | None = None
+    regex: Annotated[str, Field(min_length=1)] | None = None
+    choice: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)] | None = None
+
+
+class GenerationRequest(RequestModel):
+    # Some of the other fields must be refused by name.
+    model_config = ConfigDict(extra="allow")
+
+    model: str | None = None
+    stream: bool | None = None
+    parallel_tool_calls: bool | None = None
+    structured_outputs: StructuredOutputs | None = None
+    thinking_token_budget: Budget | None = None
+    stop: _StopString | Annotated[list[_StopString], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] | None = (
+        None
+    )
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+    repetition_penalty: _RepetitionPenalty | None = None
+    repeat_penalty: _RepetitionPenalty | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
+    logit_bias: Annotated[_Biases, Field(max_length=limits.LOGIT_BIASES, fail_fast=True)] | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)] | None = None
+
+    def sampling(self, *, logprobs: bool) -> Sampling:
+        return Sampling(
+            temperature=1.0 if self.temperature is None else self.temperature,
+            top_p=1.0 if self.top_p is None else self.top_p,
+            top_k=max(0, self.top_k or 0),
+            min_p=self.min_p or 0.0,
+            presence_penalty=self.presence_penalty or 0.0,
+            frequency_penalty=self.frequency_penalty or 0.0,
+            repetition_penalty=self.repetition_penalty or self.repeat_penalty or 1.0,
+            # To vLLM's and llama.cpp's users, -1 is no seed.
+            seed=None if self.seed == -1 else self.seed,
+            logit_bias=self.logit_bias,
+            top_logprobs=(self.top_logprobs or 0) if logprobs else None,
+        )
+
+    def stop_strings(self) -> tuple[str, ...]:
+        return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
+
+
+def packed(schema: Json | None) -> bytes | None:
+    return msgspec.json.encode(schema) if schema else None

@@ -1,0 +1,1 @@
+"""The Responses dialect, with its conversations."""

@@ -1,0 +1,70 @@
+"""A conversation as the model's own summary, sealed in an item that stands for all that came before it."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.conversation import Conversation, Instruction, Item, UserText
+from gateway.errors import BrokenPromise, InvalidRequest
+from gateway.events import Event, Finished, Kind, Text, Usage
+from gateway.options import Sampling, ToolChoice, TurnOptions
+from gateway.store.sealing import Sealer
+
+_PURPOSE = "compaction"
+_REQUEST = (
+    "The conversation so far is about to be replaced by your summary of it. Write that summary now, and do nothing "
+    "else. Give the user's requests and constraints, what was done and found, the exact names, paths and values that "
+    "are still needed, and what remains to do."
+)
+_LEAD = "The earlier conversation was replaced by this summary of it, which you wrote. Go on from there.\n\n"
+
+
+class _Summary(msgspec.Struct):
+    """Clients keep these for good, so fields may be added but not changed."""
+
+    text: str
+    # The messages that the turn answers, where the gateway compacted by itself. A client that asks for compaction
+    # chooses which of the user's messages to keep before the item.
+    open_request: list[str] | None
+
+
+def summary_turn(conversation: Conversation, options: TurnOptions) -> tuple[Conversation, TurnOptions]:
+    """Tools and effort stay as they are, so that the engine's cache covers the prompt."""
+    asking = replace(conversation, items=[*conversation.items, Instruction(_REQUEST)], format=None)
+    no_calls = ToolChoice(allowed=frozenset())
+    # Compaction is how a client gets out of an overflow, so it must not fail for one.
+    return asking, TurnOptions(Sampling(seed=options.sampling.seed), no_calls, truncate=True, owner=options.owner)
+
+
+def sealed_summary(
+    events: Sequence[Event], answering: Sequence[Item] | None, sealer: Sealer, owner: str
+) -> tuple[str, Usage]:
+    """`answering` is the conversation whose turn goes on after the summary, if one does."""
+    finished = events[-1]
+    text = "".join(event.text for event in events if isinstance(event, Text) and event.kind is not Kind.REASONING)
+    if not isinstance(finished, Finished) or finished.reason == "length" or not text.strip():
+        raise BrokenPromise("The model wrote no complete summary, so the conversation was not compacted.")
+    open_request = None
+    if answering is not None:
+        latest = takewhile(lambda item: isinstance(item, UserText | Instruction), reversed(answering))
+        open_request = [item.text for item in latest if isinstance(item, UserText)][::-1]
+    return sealer.to_blob(msgspec.json.encode(_Summary(text, open_request)), _PURPOSE, owner), finished.usage
+
+
+def replayed(before: Sequence[Item], blob: str, sealer: Sealer, owner: str) -> list[Item]:
+    """What the model is shown in place of `before` and the compaction item."""
+    data = sealer.from_blob(blob, _PURPOSE, owner)
+    if data is None:
+        message = "A compaction item can't be read: it is damaged, or was made under another API key or server secret."
+        raise InvalidRequest(message, param="input")
+    summary = msgspec.json.decode(data, type=_Summary)
+    keeps_requests = summary.open_request is None
+    kept = [
+        item
+        for item in before
+        if isinstance(item, Instruction)
+        or (keeps_requests and isinstance(item, UserText) and not item.text.startswith(_LEAD))
+    ]
+    return [*kept, UserText(_LEAD + summary.text), *map(UserText, summary.open_request or ())]

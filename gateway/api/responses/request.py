@@ -1,0 +1,102 @@
+"""The body of a Responses request."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gateway import limits
+from gateway.api.body import RequestModel
+from gateway.api.fields import Budget, EffortName, FormatName, GenerationRequest, Json, TokenLimit, Verbosity
+from gateway.api.responses.shapes import Items, Tools
+
+Metadata = Annotated[
+    dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
+    Field(max_length=16, fail_fast=True),
+]
+
+
+class ToolReference(RequestModel):
+    type: str
+    name: str | None = None
+    namespace: str | None = None
+
+
+class ToolChoice(ToolReference):
+    mode: Literal["auto", "required", "none"] | None = None
+    tools: Annotated[list[ToolReference], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+
+
+class TextFormat(RequestModel):
+    type: Literal["text", "json_object", "json_schema"]
+    name: FormatName | None = None
+    description: str | None = None
+    schema_: Json | None = Field(None, alias="schema")
+    strict: bool | None = None
+    """The answer is held to the schema either way."""
+
+
+class TextOptions(RequestModel):
+    format: TextFormat | None = None
+    verbosity: Verbosity | None = None
+
+
+class Reasoning(RequestModel):
+    effort: EffortName | None = None
+    summary: Literal["auto", "concise", "detailed", "none"] | None = None
+    """gpt-oss writes no summaries, so `summary` stays empty."""
+    context: Literal["auto", "current_turn", "all_turns"] | None = None
+    mode: Literal["standard"] | None = None
+    max_tokens: Budget | None = None
+
+
+class ConversationReference(RequestModel):
+    id: str
+
+
+class ContextManagement(RequestModel):
+    type: Literal["compaction"]
+    compact_threshold: TokenLimit | None = None
+
+
+class PromptCacheOptions(RequestModel):
+    prewarm: Literal[False] | None = None
+
+
+class BackgroundOptions(RequestModel):
+    continuation_id: None = None
+
+
+class ResponsesRequest(GenerationRequest):
+    input: str | Items | None = None
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    conversation: str | ConversationReference | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    context_management: Annotated[list[ContextManagement], Field(max_length=1)] | None = None
+
+    tools: Tools | None = None
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    text: TextOptions | None = None
+    reasoning: Reasoning | None = None
+    max_output_tokens: TokenLimit | None = None
+    include: Annotated[list[str], Field(fail_fast=True)] | None = None
+
+    store: bool | None = None
+    background: bool | None = None
+    background_options: BackgroundOptions | None = None
+    metadata: Metadata | None = None
+
+    max_tool_calls: Annotated[int, Field(ge=0)] | None = None
+    """It limits hosted tools only."""
+    prompt_cache_key: str | None = None
+    prompt_cache_options: PromptCacheOptions | None = None
+    safety_identifier: str | None = None
+    user: str | None = None
+
+    @property
+    def conversation_id(self) -> str | None:
+        return self.conversation.id if isinstance(self.conversation, ConversationReference) else self.conversation
+
+    @property
+    def is_stored(self) -> bool:
+        return self.store is not False

@@ -1,0 +1,147 @@
+"""The responses that this process is running while the store says so."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import aclosing
+from typing import Any
+
+from gateway import limits
+from gateway.api.delivery import DRAIN_SECONDS, KEEP_ALIVE_SECONDS, Started
+from gateway.api.fields import Json
+from gateway.api.responses.job import Job
+from gateway.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
+from gateway.store.responses import RUNNING, Responses
+
+_RENEW_SECONDS = 1
+# A background response's events are written in runs, never one by one.
+_FLUSH_SECONDS = 0.2
+# How long a finished background response waits for a store that is down.
+_SAVE_ATTEMPTS = 60
+_SETTLE_SECONDS = 3
+
+
+class Running:
+    def __init__(self, responses: Responses) -> None:
+        self._responses = responses
+        self._leased: set[str] = set()
+        self._producers: dict[str, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def keep_leases(self) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            if ids := list(self._leased):
+                with contextlib.suppress(StoreUnavailable):
+                    for ended in set(ids) - await self._responses.renew(ids):
+                        self.stop(ended)
+
+    def stop(self, response_id: str) -> None:
+        """Frees the engine of a background response, if it runs here."""
+        if producer := self._producers.get(response_id):
+            producer.cancel()
+
+    async def drain(self) -> None:
+        if self._producers:
+            await asyncio.wait(self._producers.values(), timeout=DRAIN_SECONDS - 1)
+        for response_id in list(self._producers):
+            self.stop(response_id)
+
+    async def settle(self) -> None:
+        """Waits for the last writes."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_SETTLE_SECONDS)
+
+    async def stream(self, job: Job) -> AsyncGenerator[list[Json]]:
+        """The events of a response that ends when its client goes. Only the first step raises."""
+        writer, is_recorded = job.writer, False
+        async with aclosing(await Started.of(job.steps(live=True))) as steps:
+            await job.record()
+            self._leased.update([job.id] if job.origin else [])
+            try:
+                yield writer.opening()
+                try:
+                    async for step in steps:
+                        yield job.written(step)
+                except Exception as error:
+                    job.fail(error)
+                try:
+                    # The client hears of the end only once it is durable.
+                    await job.record_end()
+                    is_recorded = True
+                except GatewayError as error:
+                    job.fail(error)
+                yield writer.ending()
+            finally:
+                self._leased.discard(job.id)
+                if job.origin and not is_recorded:
+                    if writer.response["status"] == RUNNING:
+                        writer.abandon(None)
+                    self._spawn(self._save(job, attempts=1))
+
+    async def start_in_background(self, job: Job, *, live: bool) -> Json:
+        if len(self._producers) >= limits.BACKGROUND_RESPONSES:
+            raise Overloaded(f"{limits.BACKGROUND_RESPONSES} background responses are running already.")
+        await job.record()
+        pending = job.writer.opening()
+        self._leased.add(job.id)
+        self._producers[job.id] = asyncio.create_task(_produce(job, live, pending))
+        self._spawn(self._see_through(job, pending))
+        response: Json = pending[0]["response"]
+        return response
+
+    async def _see_through(self, job: Job, pending: list[Json]) -> None:
+        producer, quiet_since = self._producers[job.id], time.monotonic()
+        try:
+            while not producer.done():
+                if time.monotonic() - quiet_since > KEEP_ALIVE_SECONDS and not pending:
+                    pending += job.writer.keep_alive()
+                if pending:
+                    quiet_since = time.monotonic()
+                    with contextlib.suppress(StoreUnavailable):
+                        await self._flush(job, pending)
+                await asyncio.wait([producer], timeout=_FLUSH_SECONDS)
+            if producer.cancelled():
+                # Where it was cancelled or deleted instead, the store takes no further write.
+                job.fail(ShuttingDown())
+            await self._save(job, _SAVE_ATTEMPTS, pending)
+        finally:
+            producer.cancel()
+            self._leased.discard(job.id)
+            del self._producers[job.id]
+
+    async def _flush(self, job: Job, pending: list[Json]) -> None:
+        run = pending[:]
+        if not await self._responses.add_events(job.id, run[0]["sequence_number"], run):
+            self.stop(job.id)
+        del pending[: len(run)]
+
+    async def _save(self, job: Job, attempts: int, pending: list[Json] | None = None) -> None:
+        """If this never succeeds, the lease runs out and the response counts as failed."""
+        for left in reversed(range(attempts)):
+            try:
+                if pending:
+                    await self._flush(job, pending)
+                await job.record_end()
+                return
+            except StoreUnavailable:
+                await asyncio.sleep(1 if left else 0)
+            except NotFound as error:
+                # Its conversation was deleted.
+                job.fail(error)
+            except GatewayError:
+                return
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+
+async def _produce(job: Job, live: bool, pending: list[Json]) -> None:
+    try:
+        async with aclosing(job.steps(live=live)) as steps:
+            async for step in steps:
+                pending += job.written(step)
+    except Exception as error:
+        job.fail(error)

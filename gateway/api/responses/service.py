@@ -1,0 +1,118 @@
+"""From a request, over any transport, to a job that is ready to run."""
+
+import asyncio
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.api.body import missing
+from gateway.api.fields import Json
+from gateway.api.responses import compaction, lowering
+from gateway.api.responses.history import REASONING, conversation_items
+from gateway.api.responses.items import new_id, resolved, storable
+from gateway.api.responses.job import Job
+from gateway.api.responses.request import ResponsesRequest
+from gateway.api.responses.running import Running
+from gateway.api.responses.toolset import Toolset
+from gateway.api.responses.writer import ResponseWriter
+from gateway.conversation import Conversation
+from gateway.options import TurnOptions
+from gateway.settings import Settings
+from gateway.store.responses import Origin
+from gateway.store.store import Store
+from gateway.turn.catalog import Catalog, Model
+from gateway.turn.plan import Planner
+
+_USUAL_COMPACTION_SHARE = 0.8
+_QUICK_ITEMS = 1000
+
+
+class _Lowered(Struct):
+    response_id: str
+    model: Model
+    context: list[Json]
+    origin: Origin
+    toolset: Toolset
+    conversation: Conversation
+    options: TurnOptions
+
+
+class Service:
+    def __init__(self, settings: Settings, planner: Planner, catalog: Catalog, store: Store) -> None:
+        self._settings = settings
+        self._planner = planner
+        self._catalog = catalog
+        self.store = store
+        self.running = Running(store.responses)
+
+    async def count(self, request: ResponsesRequest, owner: str) -> int:
+        lowered = await self._lower(request, owner, {})
+        return await self._planner.count(lowered.conversation, lowered.options)
+
+    async def prepare(
+        self,
+        request: ResponsesRequest,
+        owner: str,
+        *,
+        compact: bool = False,
+        generate: bool = True,
+        remembered: Mapping[str, list[Json]] | None = None,
+    ) -> Job:
+        """`remembered` has the items of responses that are not stored but can be continued, as on a WebSocket."""
+        lowered = await self._lower(request, owner, remembered or {})
+        conversation, options, origin = lowered.conversation, lowered.options, lowered.origin
+        if generate and not conversation.items:
+            raise missing("input")
+        stored = replace(origin, inputs=storable(origin.inputs)) if request.is_stored else None
+        job = Job(self.store, self._writer(request, lowered, owner), owner, lowered.context, stored, None)
+        if not generate:
+            return job
+        if compact or any(item["type"] == "compaction_trigger" for item in origin.inputs):
+            job.compacts = True
+        elif request.context_management:
+            usual = int(lowered.model.context_length * _USUAL_COMPACTION_SHARE)
+            threshold = min(request.context_management[0].compact_threshold or usual, lowered.model.context_length - 1)
+            if await self._planner.count(conversation, replace(options, truncate=False)) > threshold:
+                job.compacts, job.afterwards = True, (conversation, options)
+        turn = compaction.summary_turn(conversation, options) if job.compacts else (conversation, options)
+        job.plan = await self._planner.plan(*turn)
+        return job
+
+    async def _lower(self, request: ResponsesRequest, owner: str, remembered: Mapping[str, list[Json]]) -> _Lowered:
+        lowering.check(request)
+        model = await self._catalog.find(request.model)
+        inputs = await resolved(request.input, self.store, owner)
+        earlier, origin = await self._earlier(request, Origin(owner, inputs), remembered)
+        context = [*earlier, *(item for item in inputs if item["type"] != "compaction_trigger")]
+        toolset, response_id = Toolset(request, context), new_id("resp")
+        if len(context) > _QUICK_ITEMS:
+            items = await asyncio.to_thread(conversation_items, context, self.store.sealer, owner)
+        else:
+            items = conversation_items(context, self.store.sealer, owner)
+        conversation = lowering.conversation_of(request, items, toolset)
+        options = lowering.options_of(request, toolset, owner, response_id)
+        return _Lowered(response_id, model, context, origin, toolset, conversation, options)
+
+    async def _earlier(
+        self, request: ResponsesRequest, origin: Origin, remembered: Mapping[str, list[Json]]
+    ) -> tuple[list[Json], Origin]:
+        if conversation_id := request.conversation_id:
+            items, length = await self.store.conversations.history(origin.owner, conversation_id)
+            return items, replace(origin, conversation_id=conversation_id, conversation_length=length)
+        if not (parent_id := request.previous_response_id):
+            return [], origin
+        if (items_at_hand := remembered.get(parent_id)) is not None:
+            # There is no stored parent to point to, so a stored response holds all of it.
+            return items_at_hand, replace(origin, inputs=[*items_at_hand, *origin.inputs])
+        return await self.store.responses.history(origin.owner, parent_id), replace(origin, parent_id=parent_id)
+
+    def _writer(self, request: ResponsesRequest, lowered: _Lowered, owner: str) -> ResponseWriter:
+        settings, sealer = self._settings, self.store.sealer
+        response = lowering.opening_response(
+            request, lowered.response_id, lowered.model.name, settings.reasoning_effort, lowered.toolset
+        )
+        open_responses = settings.reasoning_events == "open-responses"
+        return ResponseWriter(
+            response, lowered.toolset, lambda text: sealer.to_blob(text.encode(), REASONING, owner), open_responses
+        )

@@ -1,0 +1,249 @@
+"""The shapes of tools and input items. They validate to plain dicts, which is how items are stored and listed."""
+
+import functools
+import operator
+from typing import Annotated, Any, Literal, Required, get_args, get_type_hints
+
+from pydantic import Discriminator, Field, Tag
+from typing_extensions import TypedDict
+
+from gateway import limits
+
+# Tools that a provider runs. None is set up here, so they are not offered to the model.
+HostedType = Literal[
+    "web_search",
+    "web_search_2025_08_26",
+    "web_search_preview",
+    "web_search_preview_2025_03_11",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "mcp",
+    "programmatic_tool_calling",
+    "clock",
+]
+
+
+def _one_of(kind: str, *shapes: Any) -> Any:
+    """Tags are the shapes' names, which error messages leave out of a field's path."""
+    tags = {name: shape.__name__ for shape in shapes for name in get_args(get_type_hints(shape)["type"]) if name}
+
+    def tag_of(value: Any) -> str | None:
+        if not isinstance(value, dict):
+            return None
+        return tags.get(str(value.get("type") or ("message" if "role" in value else "item_reference")))
+
+    message = f"the type of {kind} must be one of {', '.join(tags)}"
+    members = functools.reduce(operator.or_, [Annotated[shape, Tag(shape.__name__)] for shape in shapes])
+    return Annotated[members, Discriminator(tag_of, custom_error_type="unknown_type", custom_error_message=message)]
+
+
+class FunctionTool(TypedDict, total=False):
+    type: Required[Literal["function"]]
+    name: Required[str]
+    description: str | None
+    parameters: dict[str, Any] | None
+    strict: bool | None
+    defer_loading: bool | None
+
+
+class TextInput(TypedDict):
+    type: Literal["text"]
+
+
+class GrammarInput(TypedDict):
+    type: Literal["grammar"]
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
+class CustomTool(TypedDict, total=False):
+    type: Required[Literal["custom"]]
+    name: Required[str]
+    description: str | None
+    format: GrammarInput | TextInput | None
+    defer_loading: bool | None
+
+
+NamespaceMember: Any = _one_of("a tool in a namespace", FunctionTool, CustomTool)
+
+
+class NamespaceTool(TypedDict, total=False):
+    type: Required[Literal["namespace"]]
+    name: Required[str]
+    description: str | None
+    tools: Required[Annotated[list[NamespaceMember], Field(fail_fast=True)]]
+
+
+class ToolSearchTool(TypedDict, total=False):
+    type: Required[Literal["tool_search"]]
+    execution: Literal["client", "server"] | None
+    description: str | None
+    parameters: dict[str, Any] | None
+
+
+class Skill(TypedDict):
+    name: str
+    description: str
+    path: str
+
+
+class ShellEnvironment(TypedDict, total=False):
+    type: Required[str]
+    skills: list[Skill] | None
+
+
+class ClientTool(TypedDict, total=False):
+    type: Required[Literal["shell", "local_shell", "apply_patch"]]
+    environment: ShellEnvironment | None
+
+
+class HostedTool(TypedDict):
+    type: HostedType
+
+
+AnyTool: Any = _one_of("a tool", FunctionTool, CustomTool, NamespaceTool, ToolSearchTool, ClientTool, HostedTool)
+Tools = Annotated[list[AnyTool], Field(max_length=limits.TOOLS, fail_fast=True)]
+
+
+class TextPart(TypedDict, total=False):
+    type: Required[Literal["input_text", "output_text", "text", "summary_text", "reasoning_text"]]
+    text: Required[str]
+
+
+class RefusalPart(TypedDict):
+    type: Literal["refusal"]
+    refusal: str
+
+
+class AttachedPart(TypedDict, total=False):
+    """Images, audio and binary files reach the model as a note that they could not be read."""
+
+    type: Required[Literal["input_image", "input_file", "input_audio", "input_video"]]
+    detail: str | None
+    image_url: Any
+    filename: str | None
+    file_data: str | None
+    file_id: str | None
+    file_url: str | None
+
+
+Part: Any = _one_of("a content part", TextPart, RefusalPart, AttachedPart)
+Parts = Annotated[list[Part], Field(fail_fast=True)]
+TextParts = Annotated[list[TextPart], Field(fail_fast=True)]
+
+
+class _Item(TypedDict, total=False):
+    id: str | None
+    status: str | None
+
+
+class MessageItem(_Item, total=False):
+    type: Literal["message"]
+    role: Required[Literal["system", "developer", "user", "assistant"]]
+    content: Required[str | Parts]
+    phase: Literal["commentary", "final_answer"] | None
+
+
+class ReasoningItem(_Item, total=False):
+    type: Required[Literal["reasoning"]]
+    summary: TextParts | None
+    content: TextParts | None
+    encrypted_content: str | None
+
+
+class _Call(_Item, total=False):
+    call_id: Required[str]
+    name: Required[str]
+    namespace: str | None
+
+
+class FunctionCallItem(_Call):
+    type: Literal["function_call"]
+    arguments: str
+
+
+class CustomCallItem(_Call):
+    type: Literal["custom_tool_call"]
+    input: str
+
+
+class ShellCallItem(_Item):
+    type: Literal["shell_call", "local_shell_call"]
+    call_id: str
+    action: dict[str, Any]
+
+
+class PatchCallItem(_Item):
+    type: Literal["apply_patch_call"]
+    call_id: str
+    operation: dict[str, Any]
+
+
+class SearchCallItem(_Item, total=False):
+    type: Required[Literal["tool_search_call"]]
+    call_id: str | None
+    execution: str | None
+    arguments: Any
+
+
+class OutputItem(_Item, total=False):
+    type: Required[
+        Literal["function_call_output", "custom_tool_call_output", "local_shell_call_output", "apply_patch_call_output"]
+    ]
+    call_id: str | None
+    output: str | Parts | None
+
+
+class Outcome(TypedDict, total=False):
+    type: Required[Literal["exit", "timeout"]]
+    exit_code: int | None
+
+
+class CommandOutput(TypedDict):
+    stdout: str
+    stderr: str
+    outcome: Outcome
+
+
+class ShellOutputItem(_Item):
+    type: Literal["shell_call_output"]
+    call_id: str
+    output: Annotated[list[CommandOutput], Field(fail_fast=True)]
+
+
+class ToolsItem(_Item, total=False):
+    type: Required[Literal["tool_search_output", "additional_tools"]]
+    call_id: str | None
+    execution: str | None
+    role: str | None
+    tools: Required[Tools]
+
+
+class CompactionItem(_Item):
+    type: Literal["compaction"]
+    encrypted_content: str
+
+
+class TriggerItem(_Item):
+    type: Literal["compaction_trigger"]
+
+
+class ReferenceItem(TypedDict, total=False):
+    type: Literal["item_reference", None]
+    id: Required[str]
+
+
+class SearchTraceItem(_Item, total=False):
+    """Another provider's note that it searched. It holds no results, so the model is not shown it."""
+
+    type: Required[Literal["web_search_call"]]
+    action: Any
+
+
+AnyItem: Any = _one_of(
+    "an item",
+    *(MessageItem, ReasoningItem, FunctionCallItem, CustomCallItem, ShellCallItem, PatchCallItem, SearchCallItem),
+    *(OutputItem, ShellOutputItem, ToolsItem, CompactionItem, TriggerItem, ReferenceItem, SearchTraceItem),
+)
+Items = Annotated[list[AnyItem], Field(max_length=limits.MESSAGES, fail_fast=True)]

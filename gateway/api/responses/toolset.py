@@ -1,0 +1,123 @@
+"""Every kind of tool that a client runs, as the core's one kind, and back."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway import limits
+from gateway.api.fields import Json, packed
+from gateway.api.responses import client_tools
+from gateway.api.responses.request import ResponsesRequest, ToolReference
+from gateway.conversation import RawInput, Tool
+from gateway.errors import InvalidRequest
+from gateway.options import ToolChoice
+
+
+class Declared(Struct, frozen=True):
+    """A tool as its client knows it."""
+
+    type: str
+    name: str
+    namespace: str | None = None
+
+
+def qualified(name: str, namespace: str | None) -> str:
+    """The model's name for a tool. All its tools are in a namespace called `functions` already."""
+    return f"{namespace}.{name}" if namespace and namespace != "functions" else name
+
+
+class Toolset:
+    def __init__(self, request: ResponsesRequest, items: Sequence[Json]) -> None:
+        self._request = request
+        self._tools: dict[str, Tool] = {}
+        self._declared: dict[str, Declared] = {}
+        self.echo = [_echoed(tool) for tool in request.tools or () if not _is_hosted(tool)]
+        added = [tool for item in items if item["type"] == "additional_tools" for tool in item["tools"]]
+        found = [tool for item in items if item["type"] == "tool_search_output" for tool in item["tools"]]
+        # With no search to find them by, deferred tools could never be called.
+        defers = any(tool["type"] == "tool_search" and not _is_hosted(tool) for tool in (*self.echo, *added))
+        for tool in self.echo:
+            self._add(tool, defers=defers, replaces=False)
+        for tool in added:
+            self._add(tool, defers=defers, replaces=True)
+        for tool in found:
+            self._add(tool, defers=False, replaces=True)
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return tuple(self._tools.values())
+
+    def declared(self, name: str) -> Declared:
+        """A call to a tool that nobody declared passes on under the name that the model wrote."""
+        return self._declared.get(name) or Declared("function", name)
+
+    def choice(self) -> ToolChoice:
+        given, parallel = self._request.tool_choice, self._request.parallel_tool_calls is not False
+        if given is None or isinstance(given, str):
+            return ToolChoice(frozenset() if given == "none" else None, given == "required", parallel)
+        if given.type != "allowed_tools":
+            return ToolChoice(self._names(given, demanded=True), required=True, parallel=False)
+        names = frozenset(name for tool in given.tools or () for name in self._names(tool, demanded=False))
+        return ToolChoice(frozenset() if given.mode == "none" else names, given.mode == "required", parallel)
+
+    def _names(self, reference: ToolReference, *, demanded: bool) -> frozenset[str]:
+        if reference.type in ("function", "custom"):
+            name = qualified(reference.name or "", reference.namespace)
+            namesakes = [key for key, tool in self._declared.items() if tool.name == name]
+            return frozenset(namesakes if name not in self._tools and len(namesakes) == 1 else [name])
+        if reference.type == "namespace":
+            return frozenset(key for key, tool in self._declared.items() if tool.namespace == reference.name)
+        names = frozenset(key for key, tool in self._declared.items() if tool.type == reference.type)
+        if demanded and not names:
+            raise InvalidRequest(
+                f"tool_choice demands {reference.type[:100]!r}, which is not available.", param="tool_choice"
+            )
+        return names
+
+    def _add(self, tool: Json, *, defers: bool, replaces: bool) -> None:
+        if _is_hosted(tool):
+            return
+        namespace = tool["name"] if tool["type"] == "namespace" else None
+        # A namespace's description is shown once, with its first tool.
+        about = f"{namespace}: {tool['description']}\n" if namespace and tool.get("description") else ""
+        for member in tool["tools"] if namespace is not None else [tool]:
+            if defers and member.get("defer_loading"):
+                continue
+            lowered, about = _lowered(member, namespace, about), ""
+            if lowered.name in self._tools and not replaces:
+                raise InvalidRequest(f"Two tools are named {lowered.name[:300]!r}.", param="tools")
+            self._tools[lowered.name] = lowered
+            self._declared[lowered.name] = Declared(member["type"], member.get("name", lowered.name), namespace)
+        if len(self._tools) > limits.TOOLS:
+            raise InvalidRequest(f"The request offers more than {limits.TOOLS} tools.", param="tools")
+
+
+def names_in(tools: Sequence[Json]) -> list[str]:
+    groups = [(tool["name"], tool["tools"]) if tool["type"] == "namespace" else (None, [tool]) for tool in tools]
+    return [
+        qualified(member.get("name", member["type"]), namespace) for namespace, members in groups for member in members
+    ]
+
+
+def _lowered(tool: Json, namespace: str | None, about: str) -> Tool:
+    if tool["type"] in client_tools.CLIENT_TOOLS:
+        return client_tools.as_function(tool)
+    name, description = qualified(tool["name"], namespace), about + (tool.get("description") or "")
+    if tool["type"] == "function":
+        return Tool(name, description, packed(tool.get("parameters")), bool(tool.get("strict")))
+    given = tool.get("format") or {}
+    return Tool(name, description, raw=RawInput(given.get("syntax"), given.get("definition", "")))
+
+
+def _is_hosted(tool: Json) -> bool:
+    if tool["type"] == "tool_search":
+        return tool.get("execution") != "client"
+    if tool["type"] == "shell":
+        return bool((tool.get("environment") or {"type": "local"})["type"] != "local")
+    return tool["type"] not in ("function", "custom", "namespace", "local_shell", "apply_patch")
+
+
+def _echoed(tool: Json) -> Json:
+    if tool["type"] == "function":
+        return {"description": None, "parameters": None, **tool, "strict": bool(tool.get("strict"))}
+    return {**tool, "description": tool.get("description") or ""} if tool["type"] == "namespace" else tool

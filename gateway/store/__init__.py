@@ -1,0 +1,1 @@
+"""Responses, conversations and sealed reasoning, in SQLite or PostgreSQL."""

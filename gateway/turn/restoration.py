@@ -1,0 +1,62 @@
+"""gpt-oss needs the reasoning of its open tool loop back, and many clients drop it. They all return the call id."""
+
+import re
+import secrets
+from collections.abc import Sequence
+
+from gateway.conversation import AssistantText, Call, Item, Reasoning
+from gateway.events import Event, Kind, Opened, Text
+from gateway.harmony.history import open_loop_start
+from gateway.store.reasoning import SealedReasoning
+
+_OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}")
+
+
+class CallLog:
+    """Gives each call of a turn its id, and notes the reasoning that led to it."""
+
+    def __init__(self) -> None:
+        self.reasoning_by_call: dict[str, list[str]] = {}
+        self._messages: list[list[str]] = []
+
+    def see(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Text):
+                if event.kind is Kind.REASONING:
+                    self._messages[-1].append(event.text)
+            elif isinstance(event, Opened) and event.kind is Kind.REASONING:
+                self._messages.append([])
+            elif isinstance(event, Opened) and event.kind is Kind.CALL:
+                # The id is also the key to the sealed reasoning, so it must not be guessable.
+                event.call_id = f"call_{secrets.token_hex(16)}"
+                if self._messages:
+                    self.reasoning_by_call[event.call_id] = ["".join(pieces) for pieces in self._messages]
+                    self._messages = []
+
+
+async def with_reasoning(items: list[Item], sealed: SealedReasoning, owner: str) -> list[Item]:
+    places = _places_without_reasoning(items)
+    if not places:
+        return items
+    found = await sealed.restore(owner, places.values())
+    restored: list[Item] = []
+    for at, item in enumerate(items):
+        restored += [*map(Reasoning, found.get(places.get(at, ""), ())), item]
+    return restored
+
+
+def _places_without_reasoning(items: Sequence[Item]) -> dict[int, str]:
+    """Where a call's reasoning belongs, which is before its preamble, and the call's id."""
+    places = {}
+    lead_in = open_loop_start(items)
+    client_sent_it = False
+    for at, item in enumerate(items[lead_in:], lead_in):
+        if isinstance(item, Reasoning):
+            client_sent_it = True
+        elif not isinstance(item, AssistantText):
+            if not isinstance(item, Call):
+                client_sent_it = False
+            elif not client_sent_it and _OWN_CALL_ID.fullmatch(item.id):
+                places[lead_in] = item.id
+            lead_in = at + 1
+    return places

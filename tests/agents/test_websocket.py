@@ -1,0 +1,87 @@
+import json
+
+import pytest
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
+from websockets.sync.client import connect
+
+from gateway import limits
+from tests.support.engine import Say
+from tests.support.gateway import wait_for
+from tests.support.harmony import THOUGHT, answer, call
+from tests.support.responses import added_up, function, texts
+
+
+def socket_to(gateway, **headers):
+    return connect(gateway.url.replace("http", "ws") + "/v1/responses", additional_headers=headers, proxy=None)
+
+
+def exchange(socket, **fields):
+    socket.send(json.dumps({"type": "response.create", "store": False, **fields}))
+    events = [json.loads(socket.recv(10))]
+    while events[0]["type"] != "error" and events[-1].get("response", {}).get("status", "in_progress") == "in_progress":
+        events.append(json.loads(socket.recv(10)))
+    return events[0] if len(events) == 1 else added_up(events)
+
+
+def test_codexs_warm_up_and_tool_loop(gateway, engine):
+    engine.say(THOUGHT + call("get_weather", "{}"), answer("Sleet."))
+    with socket_to(gateway) as socket:
+        warm = exchange(socket, generate=False, input=[{"role": "developer", "content": "The rule."}])
+        assert (warm["status"], warm["output"], engine.requests) == ("completed", [], [])
+        first = exchange(socket, input="Weather?", previous_response_id=warm["id"], tools=[function()])
+        result = {"type": "function_call_output", "call_id": first["output"][1]["call_id"], "output": "sleet"}
+        second = exchange(socket, input=[result], previous_response_id=first["id"], store=True)
+    assert texts(second) == ["Sleet."]
+    gateway.responses("GET", f"/{first['id']}", 404)
+    gateway.respond(previous_response_id=second["id"])
+    assert all(text in engine.prompt(1) for text in ("The rule.", "Weather?", "Let me think.", "sleet"))
+    assert "Weather?" in engine.prompt(2)
+
+
+def test_errors_leave_the_socket_usable(gateway):
+    with socket_to(gateway) as socket, socket_to(gateway) as another:
+        first = exchange(socket, input="One")
+        assert (
+            exchange(another, input="Two", previous_response_id=first["id"])["error"]["code"]
+            == "previous_response_not_found"
+        )
+        socket.send("{")
+        assert json.loads(socket.recv(10))["status"] == 400
+        assert exchange(socket, type="response.dance")["error"]["param"] == "type"
+        assert exchange(socket, input="x", background=True)["error"]["param"] == "background"
+        orphan = [{"type": "function_call_output", "call_id": "none", "output": ""}]
+        assert [exchange(socket, input=orphan, previous_response_id=first["id"])["status"] for _ in range(2)] == [
+            400,
+            404,
+        ]
+        assert exchange(socket, input="Three")["status"] == "completed"
+
+
+def test_the_sdk(gateway):
+    with gateway.sdk.responses.connect() as connection:
+        connection.response.create(model="gpt-oss-20b", input="Hi", stream_id="main")
+        final = next(event for event in connection if event.type == "response.completed")
+    assert (final.response.output_text, final.stream_id) == ("Hello.", "main")
+
+
+def test_keys_and_origins_count_as_for_http(gateway, site):
+    for target, headers, status in ((gateway, {"origin": "https://page.example"}, 403), (site.first, {}, 401)):
+        with pytest.raises(InvalidStatus, match=str(status)):
+            socket_to(target, **headers)
+    stored = site.first.respond()["id"]
+    for key, status in (("any", "completed"), ("other", 404)):
+        with socket_to(site.second, authorization=f"Bearer {key}") as socket:
+            assert exchange(socket, input="More", previous_response_id=stored)["status"] == status
+
+
+def test_the_size_limit(gateway):
+    with socket_to(gateway) as socket, pytest.raises(ConnectionClosedError):
+        exchange(socket, input=" " * limits.BODY_BYTES)
+
+
+def test_a_hang_up_frees_the_engine(gateway, engine):
+    engine.say(Say(" more" * 20_000, pace=0.01))
+    with socket_to(gateway) as socket:
+        socket.send(json.dumps({"type": "response.create", "input": "Go"}))
+        wait_for(lambda: engine.open_replies == 1)
+    wait_for(lambda: engine.open_replies == 0, 5)

@@ -1,0 +1,196 @@
+import asyncio
+import concurrent.futures
+import contextlib
+import json
+import shutil
+import stat
+import threading
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from gateway.settings import Settings
+from gateway.store import tables
+from gateway.store.retention import purge
+from gateway.store.store import Store
+from tests.support.engine import Say
+from tests.support.gateway import Gateway, events_in, wait_for
+from tests.support.harmony import DATA, THOUGHT, answer, call, tool
+from tests.support.responses import added_up, function
+from tests.support.stores import SECRET, Site
+
+
+def with_store(site, job):
+    store = Store(Settings(demo=True, store=site.location, secret=SECRET))
+    try:
+        return asyncio.run(job(store))
+    finally:
+        store.database.close()
+
+
+def test_replicas_that_start_together_migrate_once_and_share_a_secret(new_site, engine):
+    site = new_site()
+    with concurrent.futures.ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        replicas = [stack.enter_context(each) for each in pool.map(lambda _: site.replica(), range(4))]
+        for maker, taker in zip(replicas, replicas[::-1], strict=True):
+            blob = maker.respond()["output"][0]["encrypted_content"]
+            taker.respond(input=[{"type": "reasoning", "encrypted_content": blob}])
+            assert "Let me think." in engine.prompt() and "WARNING" not in maker.log()
+    with site.database.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_the_default_store_needs_no_set_up_and_is_private(engine, tmp_path):
+    environment = {"HOME": str(tmp_path), "XDG_DATA_HOME": "", "HARMONY_GATEWAY_STORE": ""}
+    with Gateway("--backend", engine.url, environment=environment) as gateway:
+        gateway.respond()
+        (folder,) = tmp_path.rglob("harmony-gateway")
+        modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in (folder, *folder.iterdir())}
+    assert modes == {"harmony-gateway": 0o700} | {
+        f"store.sqlite{tail}": 0o600 for tail in ("", "-wal", "-shm", ".secret")
+    }
+
+
+def test_kill_under_load_loses_nothing_that_was_acknowledged(site):
+    acknowledged = []
+    with site.replica() as doomed:
+
+        def client(stream):
+            with contextlib.suppress(httpx.TransportError):
+                for _ in range(2000):
+                    acknowledged.append(doomed.respond(stream))
+
+        clients = [threading.Thread(target=client, args=[number % 2 == 0]) for number in range(8)]
+        for thread in clients:
+            thread.start()
+        wait_for(lambda: len(acknowledged) > 150)
+        doomed.process.kill()
+        for thread in clients:
+            thread.join()
+    for response in acknowledged:
+        assert site.second.responses("GET", f"/{response['id']}") == response
+
+
+def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
+    site, sizes, last = new_site(), [], None
+    with site.replica() as gateway:
+        for number in range(200):
+            last = gateway.respond(input=f"Turn {number:03};", previous_response_id=last)["id"]
+            if number % 100 == 99:
+                sizes.append(
+                    sum(
+                        len(row.body)
+                        for table in (tables.items, tables.responses)
+                        for row in site.execute(table.select())
+                    )
+                )
+    assert engine.prompt().count("Turn ") == 200 and sizes[1] < 2.02 * sizes[0]
+    ((owner,),) = site.execute(sqlalchemy.select(tables.responses.c.owner).distinct())
+    statements = []
+
+    async def load(store):
+        await store.responses.get(owner, last)
+        sqlalchemy.event.listen(store.database._engine, "after_execute", lambda *event: statements.append(event[1]))
+        return await store.responses.history(owner, last)
+
+    assert len(with_store(site, load)) == 600 and len(statements) == 1
+
+
+def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
+    site = new_site()
+
+    def expire(*spared):
+        for table in (tables.responses, tables.conversations):
+            site.execute(table.update().where(table.c.id.not_in(spared)).values(expires_at=time.time() - 1))
+        with_store(site, lambda store: purge(store.database))
+
+    with site.replica() as gateway:
+        conversation = gateway.sdk.conversations.create(items=[{"role": "user", "content": "The seed"}]).id
+        root = gateway.respond(input="The root", conversation=conversation)["id"]
+        middle = gateway.respond(input="The middle", previous_response_id=root)["id"]
+        gateway.respond(input="A dead branch", previous_response_id=root)
+        leaf = gateway.respond(previous_response_id=middle)["id"]
+        assert 29.9 < (site.execute(tables.responses.select())[0].expires_at - time.time()) / 86400 <= 30
+        expire(leaf)
+        gateway.responses("GET", f"/{middle}", 404)
+        gateway.respond(previous_response_id=leaf, store=False)
+        assert all(text in engine.prompt() for text in ("The seed", "The root", "The middle"))
+        assert b"A dead branch" not in site.contents()
+        expire()
+    assert [site.count(table) for table in tables.metadata.sorted_tables] == [0] * 5
+
+
+def test_the_gateway_purges_by_itself(engine, tmp_path):
+    site = Site(engine, tmp_path / "store")
+    with site.replica("--retention-days", 1 / 86400) as gateway:
+        engine.say(THOUGHT + call("get_weather", "{}"))
+        gateway.respond(tools=[function()])
+        wait_for(lambda: site.count(tables.items) == site.count(tables.sealed_reasoning) == 0, 10)
+
+
+def works_without_the_store(gateway, engine):
+    for fields in ({}, {"stream": True}, {"background": True}):
+        assert gateway.refusal(503, input="x" * 100_000, **fields)["code"] == "store_unavailable"
+    engine.say(THOUGHT + call("get_weather", "{}"), answer("Hello."))
+    made = gateway.post(tools=[tool()]).json()["choices"][0]["message"]["tool_calls"][0]
+    history = [
+        {"role": "assistant", "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": made["id"], "content": "x"},
+    ]
+    assert gateway.chat(messages=history)["content"] == "Hello."
+    assert gateway.respond(stream=True, store=False)["status"] == "completed"
+
+
+def test_a_lost_database(postgres, engine):
+    site = Site(engine, postgres.new_database())
+    with site.replica() as gateway:
+        before = gateway.respond()
+        engine.say(Say(answer(" word" * 100), pace=0.01))
+        background = gateway.respond(background=True)["id"]
+        with gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught:
+            postgres.stop()
+            try:
+                assert "store is unavailable" in added_up(events_in(caught.read().decode())[:-1])["error"]["message"]
+                works_without_the_store(gateway, engine)
+                with site.replica() as late:
+                    assert late.chat()["content"] == "Hello."
+            finally:
+                postgres.start()
+        wait_for(lambda: gateway.http.get(f"/v1/responses/{background}").json().get("status") == "completed", 10)
+        assert gateway.responses("GET", f"/{before['id']}") == before
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="sets another process's limits")
+def test_a_disk_that_takes_no_more(engine, tmp_path):
+    with Site(engine, tmp_path / "store").replica() as gateway:
+        before, process = gateway.respond(), psutil.Process(gateway.process.pid)
+        process.rlimit(psutil.RLIMIT_FSIZE, (4096, psutil.RLIM_INFINITY))
+        works_without_the_store(gateway, engine)
+        process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+        assert gateway.respond(previous_response_id=before["id"])["status"] == "completed"
+
+
+def test_a_store_of_a_newer_release_is_left_alone(engine, tmp_path):
+    site = Site(engine, tmp_path / "store")
+    with_store(site, lambda store: purge(store.database))
+    site.execute(sqlalchemy.text("UPDATE alembic_version SET version_num = '9999'"))
+    with site.replica() as gateway:
+        assert "newer release" in gateway.refusal(503)["message"]
+
+
+@pytest.mark.parametrize("folder", sorted((DATA / "stores").iterdir()), ids=lambda folder: folder.name)
+def test_a_store_of_each_released_format_opens_whole(engine, tmp_path, folder):
+    site = Site(engine, Path(shutil.copytree(folder, tmp_path / "copy"), "store.sqlite"))
+    saved = json.loads((folder / "expected.json").read_text())
+    with site.replica() as gateway:
+        for path, expected in saved["pages"].items():
+            assert gateway.http.get(path).text == expected
+        for request, texts in saved["prompts"]:
+            gateway.respond(**request)
+            assert all(text in engine.prompt() for text in texts)
