@@ -2,7 +2,7 @@
 
 BODY_BYTES = 32 * 2**20
 # Parsing costs by the value, not by the byte, and a comma stands between any two values.
-BODY_COMMAS = 500_000
+BODY_COMMAS = 250_000
 MESSAGES = 20_000
 TOOLS = 1024
 NAME_CHARS = 256
@@ -14,6 +14,8 @@ LOGIT_BIASES = 4096
 SCHEMA_DEPTH = 100
 # Subschemas of all the request's schemas, with every `$ref` expanded.
 SCHEMA_NODES = 200_000
+# Of their text and the tools' descriptions, counted again wherever it is repeated.
+SCHEMA_BYTES = 4 * 2**20
 COUNTED_TOKENS = 2_000_000
 BACKGROUND_RESPONSES = 1024
 CHECK_SECONDS = 3

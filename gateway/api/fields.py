@@ -21,6 +21,19 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
 _Biases = dict[int, Annotated[float, Field(ge=-100, le=100)]]
 _StopString = Annotated[str, Field(max_length=limits.STOP_CHARS)]
+# Tools that a provider runs. None is set up here, so they are not offered to the model.
+HostedType = Literal[
+    "web_search",
+    "web_search_2025_08_26",
+    "web_search_preview",
+    "web_search_preview_2025_03_11",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "mcp",
+    "programmatic_tool_calling",
+    "clock",
+]
 
 EFFORTS: dict[str, Effort] = {
     "none": "none",
@@ -38,7 +51,7 @@ class StructuredOutputs(RequestModel):
 
     model_config = ConfigDict(extra="allow")
 
-    json_: Json | str | None = Field(None, alias="json")
+    json_: Json | Annotated[str, Field(max_length=limits.BODY_COMMAS)] | None = Field(None, alias="json")
     json_object: bool | None = None
     regex: Annotated[str, Field(min_length=1)] | None = None
     choice: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)] | None = None
@@ -85,6 +98,11 @@ class GenerationRequest(RequestModel):
 
     def stop_strings(self) -> tuple[str, ...]:
         return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
+
+
+def answer_schema(schema: Json | None) -> bytes | None:
+    """Here an empty schema admits any JSON, and none admits any object."""
+    return None if schema is None else msgspec.json.encode(schema)
 
 
 def packed(schema: Json | None) -> bytes | None:

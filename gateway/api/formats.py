@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gateway.api.fields import Json, StructuredOutputs, packed
+from gateway.api.fields import Json, StructuredOutputs, answer_schema
 from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat
 from gateway.errors import InvalidRequest, Unsupported
 
@@ -23,7 +23,7 @@ def _structured_outputs(given: StructuredOutputs) -> list[Format]:
     formats: list[Format] = []
     if given.json_ is not None:
         formats.append(
-            JsonFormat(packed(_schema_in_text(given.json_) if isinstance(given.json_, str) else given.json_))
+            JsonFormat(answer_schema(_schema_in_text(given.json_) if isinstance(given.json_, str) else given.json_))
         )
     if given.json_object:
         formats.append(JsonFormat())

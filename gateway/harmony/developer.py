@@ -22,11 +22,13 @@ class Developer(msgspec.Struct, frozen=True):
         if self.format:
             # It is shown as it came, but must keep within the limits too.
             reader.answer(self.format)
+            reader.spend("the answer", size=len(getattr(self.format, "description", "")))
             sections.append(_format_section(self.format))
         return "\n\n".join(filter(None, sections))
 
 
 def _outline(tool: Tool, reader: SchemaReader) -> tuple[str, str, str | None]:
+    reader.spend(f"tool {tool.name!r}", size=len(tool.description) + len(tool.raw.grammar if tool.raw else ""))
     if tool.raw:
         lines = [tool.description, "Write the input as plain text: no JSON, no quotes around it."]
         if tool.raw.syntax:

@@ -18,6 +18,7 @@ _CHANNEL_AS_ROLE = re.compile(r"\s*+(?:assistant\s*+)*+(analysis|commentary|fina
 _OTHER_ROLE = re.compile(r"\s*+(?:(?:user|system|developer|tool|python)(?::\S*+)?\s*+$|(?:functions|browser)\.\S)")
 _TO_ASSISTANT_FROM_TOOL = re.compile(r"\s*+(?!assistant)\S++\s++to=assistant")
 _FUNCTION = re.compile(r"to=functions\.([^\s{]++)")
+_CALL_TRACE = re.compile(r"functions\.|json")
 _RECIPIENT = re.compile(r"(?<!\S)to=([^\s{]++)")
 _ROLE = re.compile(r"\s*+(?:assistant\s*+)*+")
 _FIELDS = re.compile(r"(?:\s*+to=[^\s{]*+|\s++to$)*+(?:\s*+(?:json|code)(?=\s*+(?:[{\[]|$)))?+:?\s*+")
@@ -42,6 +43,9 @@ def is_from_another_role(segments: Sequence[Segment]) -> bool:
 def read_header(segments: Sequence[Segment], functions: Collection[str]) -> Header:
     """A header that `<|message|>` has closed."""
     header = _addressed(segments, [text for _, text in segments], functions)
+    if header.kind is Kind.PREAMBLE and any(_CALL_TRACE.search(text) for _, text in segments):
+        # A call that lost its recipient: its arguments are no text for the user.
+        header.kind = Kind.REASONING
     if len(segments) > 1:
         stray = _prose(segments[0])
         # One word there is a garbled role.

@@ -3,17 +3,15 @@
 How the ids are cut into batches changes only how the text is cut into events.
 """
 
-import re
 from codecs import utf_8_decode
 from collections.abc import Collection, Sequence
 
 from gateway.events import Event, Kind, Opened, Text
 from gateway.harmony import tokenizer
 from gateway.harmony.header import Header, is_from_another_role, read_header, read_headless
-from gateway.harmony.markers import CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS
+from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS
 
 _FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
-_QUOTE_OR_ESCAPE = re.compile(r'\\.?|"', re.DOTALL)
 
 
 class Parser:
@@ -30,8 +28,6 @@ class Parser:
         self._hide_preambles = hide_preambles
         self._one_call = one_call
         self._bytes = tokenizer.token_bytes()
-        # The kinds of message that a grammar holds to JSON. Engines let a marker into a JSON string as its text.
-        self.json_kinds: Collection[Kind] = ()
         # Tools whose input is not JSON.
         self.raw_functions: Collection[str] = ()
 
@@ -107,14 +103,14 @@ class Parser:
 
     def _take_marker(self, marker: int) -> None:
         if marker in STOPS:
-            self._close(ends_turn=True)
+            self._close(ends_turn=True, may_answer=not (marker == CALL and self._functions))
             self.done = True
         elif marker not in _FRAMING:
             return
-        elif self._header is None and self._in_json_string():
-            self._write(tokenizer.spell(marker).decode())
         elif marker in (START, END):
+            in_reasoning = self.in_reasoning
             self._close(ends_turn=False)
+            self._inside_reasoning = in_reasoning and marker == START
             self._header = [(START if marker == START else 0, bytearray())]
         elif self._header is not None:
             if marker == MESSAGE:
@@ -151,7 +147,6 @@ class Parser:
                 self.done = True
                 return
             self.calls += 1
-            self._announced = True
             self._events.append(Opened(kind, header.function))
         if header.body:
             self._write(header.body)
@@ -159,37 +154,25 @@ class Parser:
     def _begin_body(self, kind: Kind | None) -> None:
         self._kind = kind
         self._is_raw = False
-        self._announced = False
         self._blank = True
         self._partial = b""
-        # An unlabelled body in full, or the end of a JSON body that has not been searched for quotes.
+        # An unlabelled body, or the white space that a body begins with.
         self._held: list[str] = []
-        self._in_string = False
 
     def _write(self, text: str) -> None:
         kind = self._kind
-        if kind is None or kind in self.json_kinds:
+        if kind is None or (self._blank and kind is not Kind.CALL and text.isspace()):
             self._held.append(text)
-        if kind is None:
             return
         if self._blank:
-            if not self._announced:
-                self._announced = True
+            if kind is not Kind.CALL:
                 self._events.append(Opened(kind))
+                text = "".join([*self._held, text])
             self._blank = text.isspace()
-            if not self._blank and kind in (Kind.ANSWER, Kind.PREAMBLE):
-                self.has_content = True
+            self.has_content |= kind in (Kind.ANSWER, Kind.PREAMBLE)
         self._events.append(Text(kind, text))
 
-    def _in_json_string(self) -> bool:
-        if self._kind is None or self._is_raw:
-            return False
-        for found in _QUOTE_OR_ESCAPE.findall("".join(self._held)):
-            self._in_string ^= found == '"'
-        self._held.clear()
-        return self._in_string
-
-    def _close(self, *, ends_turn: bool, cut: bool = False) -> None:
+    def _close(self, *, ends_turn: bool, cut: bool = False, may_answer: bool = True) -> None:
         if self._header is not None and not self._open_headless(ends_turn):
             return
         # A limit that falls inside a character leaves nothing to show; anywhere else the bytes are invalid.
@@ -197,7 +180,8 @@ class Parser:
             self._write(self._partial.decode(errors="replace"))
         if self._kind is None:
             text = "".join(self._held)
-            self._begin_body(Kind.ANSWER if ends_turn else Kind.REASONING)
+            # After a call, or closed like one, it is more likely arguments.
+            self._begin_body(Kind.ANSWER if ends_turn and may_answer and not self.calls else Kind.REASONING)
             if text:
                 self._write(text)
         if self._kind is Kind.CALL and self._blank and not cut and not self._is_raw:

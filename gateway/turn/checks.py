@@ -1,6 +1,7 @@
 """Checks of output against a client's schemas, none of which can stall the gateway."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple, assert_never
 
@@ -21,6 +22,9 @@ Arguments = TypeVarTuple("Arguments")
 _ANY_OBJECT = b'{"type":"object"}'
 # Up to these, a schema without patterns or recursion takes a few milliseconds at most.
 _QUICK_NODES, _QUICK_NODES_TIMES_CHARS = 1000, 2_000_000
+_QUICK_BYTES = 32_000
+# Keywords that can take any time, or that move references to where no walk has looked.
+_UNBOUNDED = re.compile(rb'"pattern":"|"patternProperties"|"unevaluated|"\$id"|/draft-0[34]/')
 # More than there are cores, so that a few slow checks don't hold up the rest.
 _WORKERS = 8
 
@@ -45,7 +49,8 @@ class Checker:
         if check := self._checks.get(subject):
             return check
         document = await asyncio.to_thread(_document, subject)
-        bounded = document.size <= _QUICK_NODES and not (document.has_patterns or document.recursive)
+        is_small = document.size <= _QUICK_NODES and len(document.source) <= _QUICK_BYTES
+        bounded = is_small and not (document.recursive or _UNBOUNDED.search(document.source))
         check = Check(document.source, isinstance(subject, Tool | JsonFormat), document.size if bounded else None)
         try:
             fault = await self._run(bounded, validation.schema_fault, check.schema)
@@ -80,7 +85,9 @@ def _document(subject: Tool | Format) -> Document:
     if isinstance(subject, JsonFormat):
         return reader.answer(subject) or Document(_ANY_OBJECT, "the answer", reader)
     if isinstance(subject, RegexFormat):
-        return Document(msgspec.json.encode({"pattern": f"^(?:{subject.pattern})$"}), "the answer", reader)
+        # The bare pattern must compile too, or it could close the group around it.
+        patterns = [{"pattern": subject.pattern}, {"pattern": f"^(?:{subject.pattern})$"}]
+        return Document(msgspec.json.encode({"allOf": patterns}), "the answer", reader)
     if isinstance(subject, ChoiceFormat):
         return Document(msgspec.json.encode({"enum": subject.choices}), "the answer", reader)
     assert_never(subject)

@@ -11,7 +11,7 @@ from gateway.conversation import ChoiceFormat, RegexFormat
 from gateway.engines.base import Description, Engine, GrammarFormat
 from gateway.errors import InvalidSchema, Unsupported
 from gateway.harmony.grammar import gbnf, structural_tag
-from gateway.harmony.grammar.regex import Inexpressible
+from gateway.harmony.grammar.nodes import Inexpressible
 from gateway.harmony.grammar.turn import TurnShape, describe
 
 log = logging.getLogger(__name__)
@@ -23,10 +23,11 @@ _REFUSAL_SECONDS = 600
 class Grammars:
     def __init__(self) -> None:
         self._cache: Cache[tuple[GrammarFormat, TurnShape], str] = Cache(megabytes=32)
-        # The hash of a shape, or None for every frame.
+        self._building: dict[tuple[GrammarFormat, TurnShape], asyncio.Task[str]] = {}
+        # The hash of a shape, or None for every default frame.
         self._refused: TTLCache[tuple[Description, int | None], bool] = TTLCache(4096, _REFUSAL_SECONDS)
 
-    def attempts(self, engine: Engine, shape: TurnShape | None) -> Iterator[TurnShape | None]:
+    def attempts(self, engine: Engine, shape: TurnShape | None, *, promised: bool) -> Iterator[TurnShape | None]:
         """From the tightest grammar down to none; the checks after generation keep the promises either way."""
         if shape and isinstance(shape.format, RegexFormat | ChoiceFormat):
             # Without a grammar these would hardly ever be met.
@@ -34,33 +35,39 @@ class Grammars:
                 raise Unsupported("This engine's version can't enforce structured_outputs.", param="structured_outputs")
             yield shape
             return
-        if shape and engine.grammar_format() and (engine.description, None) not in self._refused:
-            if (engine.description, hash(shape)) not in self._refused:
-                yield shape
-            if _has_schemas(shape):
-                yield shape.without_schemas()
+        if shape and engine.grammar_format() and (promised or (engine.description, None) not in self._refused):
+            for attempt in [shape, shape.without_schemas()] if _has_schemas(shape) else [shape]:
+                if (engine.description, hash(attempt)) not in self._refused:
+                    yield attempt
         yield None
 
     def remember(self, engine: Engine, refused: TurnShape) -> None:
         """Only once a looser request has worked, which shows that the grammar was at fault."""
-        if _has_schemas(refused):
-            self._refused[engine.description, hash(refused)] = True
-        else:
+        self._refused[engine.description, hash(refused)] = True
+        if not _has_schemas(refused):
             self._refused[engine.description, None] = True
-            log.warning("The engine refused a turn grammar. Requests go without one for %d s.", _REFUSAL_SECONDS)
+            log.warning(
+                "The engine refused a turn grammar. For %d s, only requests that need one send one.", _REFUSAL_SECONDS
+            )
 
     async def text(self, engine: Engine, shape: TurnShape | None) -> str | None:
         form = engine.grammar_format()
         if shape is None or form is None:
             return None
-        return self._cache.get((form, shape)) or await asyncio.to_thread(self._emit, form, shape)
+        if text := self._cache.get(key := (form, shape)):
+            return text
+        # The choices of one request all come here at once.
+        if key not in self._building:
+            self._building[key] = asyncio.create_task(asyncio.to_thread(self._emit, form, shape))
+            self._building[key].add_done_callback(lambda _: self._building.pop(key).exception())
+        return await asyncio.shield(self._building[key])
 
     def _emit(self, form: GrammarFormat, shape: TurnShape) -> str:
         try:
             turn = describe(shape)
             text = gbnf.emit(turn) if form == "gbnf" else structural_tag.emit(turn, markers_by_id=form == "tag-by-id")
         except Inexpressible as error:
-            message = f"llama.cpp can't enforce this structured_outputs regex: {error}."
+            message = f"llama.cpp can't enforce structured_outputs with {error}."
             raise Unsupported(message, param="structured_outputs") from error
         except RecursionError as error:
             raise InvalidSchema("A schema or pattern is nested too deeply to become a grammar.") from error

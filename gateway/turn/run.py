@@ -6,10 +6,9 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gateway.conversation import JsonFormat
 from gateway.engines.base import Batch, Generation
-from gateway.errors import BrokenPromise, ContextOverflow, EngineRefusal, EngineUnavailable, InvalidText
-from gateway.events import Event, Finished, FinishReason, Kind, Usage
+from gateway.errors import BrokenPromise, ContextOverflow, EngineRefusal, EngineUnavailable, InvalidRequest, InvalidText
+from gateway.events import Event, Finished, FinishReason, Usage
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import Entry, TurnShape
 from gateway.harmony.markers import CHANNEL, END, MESSAGE, START
@@ -151,7 +150,7 @@ class _Turn:
         generation = Generation(prompt, self._room(), self._sampling, self._stream, planner.settings.stream_interval)
         self._leg_tokens = 0
         refused: list[TurnShape] = []
-        for attempt in planner.grammars.attempts(engine, shape):
+        for attempt in planner.grammars.attempts(engine, shape, promised=bool(plan.promises)):
             generation.grammar = await planner.grammars.text(engine, attempt)
             batches = engine.generate(generation)
             try:
@@ -165,7 +164,6 @@ class _Turn:
                 raise
             for shape_refused in refused:
                 planner.grammars.remember(engine, shape_refused)
-            self._parser.json_kinds = _json_kinds(attempt)
             return batches, first
         if attempt:
             raise EngineRefusal(f"structured_outputs can't be enforced. {refusal.message}", param="structured_outputs")
@@ -196,15 +194,16 @@ class _Turn:
     async def _finished(self) -> Finished:
         reason: FinishReason = "length" if self._finish == "length" else "calls" if self._parser.calls else "stop"
         if self._witness and reason != "length":
-            await self._witness.verify()
+            try:
+                await self._witness.verify()
+            except BrokenPromise as error:
+                if self._reader.hit_stop_string:
+                    raise InvalidRequest(
+                        f"A stop string cut the answer short. {error.message}", param="stop"
+                    ) from error
+                raise
         sealed, options = self._plan.planner.sealed, self._plan.options
         if sealed and options.owner is not None and self._calls.reasoning_by_call:
             await sealed.keep(options.owner, self._calls.reasoning_by_call, options.response_id)
         self._usage.reasoning = min(self._parser.reasoning_tokens, self._usage.completion)
         return Finished(reason, self._usage)
-
-
-def _json_kinds(shape: TurnShape | None) -> tuple[Kind, ...]:
-    if shape is None:
-        return ()
-    return (Kind.CALL, Kind.ANSWER) if isinstance(shape.format, JsonFormat) else (Kind.CALL,)

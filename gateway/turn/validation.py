@@ -1,14 +1,24 @@
 """Whether output fits a schema. A worker process imports this too, so it stays light."""
 
-import functools
-
 import jsonschema_rs
 import msgspec
 
+from gateway.cache import Cache
 
-@functools.lru_cache(maxsize=256)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True, validate_formats=True)
+_validators: Cache[bytes, jsonschema_rs.Validator] = Cache(megabytes=32)
+# Rough costs in memory: of a byte of a schema, and of a compiled pattern.
+_PER_BYTE, _PER_PATTERN = 20, 200_000
+
+
+def _validator(source: bytes) -> jsonschema_rs.Validator:
+    if cached := _validators.get(source):
+        return cached
+    schema = msgspec.json.decode(source)
+    if b'"items":[' in source:
+        # The last draft with tuples in this form.
+        schema.setdefault("$schema", "https://json-schema.org/draft/2019-09/schema")
+    validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
+    return _validators.put(source, validator, _PER_BYTE * len(source) + _PER_PATTERN * source.count(b'"pattern'))
 
 
 def schema_fault(schema: bytes) -> tuple[str, str] | None:
@@ -16,7 +26,8 @@ def schema_fault(schema: bytes) -> tuple[str, str] | None:
     try:
         _validator(schema)
     except jsonschema_rs.ValidationError as error:
-        return _pointer(error), error.message[:300]
+        hint = " (patterns are ECMA-262's, in Unicode mode)" if error.message.endswith('"regex"') else ""
+        return _pointer(error), error.message[:300] + hint
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return "#", str(error)[:300]
     return None

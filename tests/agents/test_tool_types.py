@@ -4,7 +4,7 @@ import re
 import pytest
 
 from gateway.harmony.grammar.lark import from_lark
-from gateway.harmony.grammar.regex import Inexpressible
+from gateway.harmony.grammar.nodes import Inexpressible
 from tests.harmony.test_grammar import admits
 from tests.support.engine import Say
 from tests.support.gateway import HELLO
@@ -93,7 +93,7 @@ def test_a_lark_grammar_admits_its_language():
     language = from_lark(PATCH_GRAMMAR)
     update = "*** Begin Patch\n*** Update File: a\n@@ f\n-x\n+y\n \n*** Delete File: b\n*** End Patch\n"
     for text, expected in ((PATCH, True), (update, True), (update.replace("-x", "x"), False), ('"' + PATCH, False)):
-        assert admits(language.start, dict(language.rules), text) == expected
+        assert admits(language, {}, text) == expected
 
 
 @pytest.mark.parametrize(
@@ -106,6 +106,7 @@ def test_a_lark_grammar_admits_its_language():
         'other: "a"',
         'start: "a"\n%ignore " "',
         'start: "a"i',
+        'start: "\\u0000"',
         "start: <[200012]>",
         'start: ("a"',
         "start: r0\n" + "".join(f'r{level}: r{level + 1} "a" | r{level + 1} "b"\n' for level in range(30)) + 'r30: "c"',

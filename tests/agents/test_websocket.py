@@ -85,3 +85,14 @@ def test_a_hang_up_frees_the_engine(gateway, engine):
         socket.send(json.dumps({"type": "response.create", "input": "Go"}))
         wait_for(lambda: engine.open_replies == 1)
     wait_for(lambda: engine.open_replies == 0, 5)
+
+
+def test_steering_is_refused_in_its_own_terms(gateway):
+    with gateway.sdk.responses.connect() as connection:
+        connection.send({"type": "response.steer", "previous_response_id": "resp_1", "input": "Left"})
+        event = connection.recv()
+    assert (event.type, event.error.code, event.steer.input) == (
+        "response.steer.failed",
+        "steering_not_supported",
+        "Left",
+    )

@@ -57,7 +57,7 @@ def test_bodies_that_are_no_json_object(gateway, body):
         ({"tools": [tool("a b")]}, "tools"),
         ({"tools": [tool(), tool()]}, "tools"),
         ({"tools": [tool(f"t{number}") for number in range(limits.TOOLS + 1)]}, "tools"),
-        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+        ({"tools": [{"type": "telepathy"}]}, "tools[0].type"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": [tool()], "tool_choice": {"type": "function", "function": {"name": "other"}}}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
@@ -150,6 +150,13 @@ def chain(levels, link):
 def test_hostile_references(gateway, schema, cause):
     for fields in ({"tools": [tool(parameters=schema)]}, {"response_format": json_format(schema)}):
         assert cause in gateway.error(**fields)["message"]
+
+
+def test_text_that_multiplies(gateway):
+    uses = {f"p{number}": {"$ref": "#/$defs/long", "minLength": 1} for number in range(1000)}
+    schema = {"properties": uses, "$defs": {"long": {"description": "x" * 100_000}}}
+    for hostile in (tool(parameters=schema), tool(description="\n" * (limits.SCHEMA_BYTES + 1))):
+        assert "more than 4 MiB" in gateway.error(tools=[hostile])["message"]
 
 
 def test_combinations_that_multiply(gateway):

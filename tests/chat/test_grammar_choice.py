@@ -49,6 +49,8 @@ def test_a_refused_frame_is_left_out_from_then_on(own_pair, stream):
     for name in ("get_weather", "another"):
         assert gateway.chat(stream, tools=[tool(name)])["content"] == "Hello."
     assert [bool(engine.grammar(number)) for number in range(len(engine.requests))] == [True, False, False]
+    gateway.chat(stream, tools=[tool(strict=True)])
+    assert "city" in engine.grammar()
 
 
 def test_a_refused_schema_falls_back_to_the_frame_and_is_still_checked(own_pair):

@@ -37,6 +37,8 @@ DEMANDS = {
     "format and tools": ({"response_format": NUMBER, "tools": STRICT}, answer("Three"), OSLO),
     "date": ({"response_format": json_format({"format": "date"})}, answer('"2026-02-30"'), answer('"2026-02-28"')),
     "lookahead": ({"response_format": json_format({"pattern": "^(?!a)"})}, answer('"ab"'), answer('"ba"')),
+    "any JSON": ({"response_format": json_format({})}, answer("[1"), answer("[1]")),
+    "old tuple": ({"response_format": json_format({"items": [{"const": 1}]})}, answer("[2]"), answer("[1]")),
     "vLLM json": ({"structured_outputs": {"json": '{"type":"array"}'}}, answer("{}"), answer("[]")),
     "regex": ({"structured_outputs": {"regex": r"\d+|x"}}, answer("12x"), answer("12")),
     "choice": ({"structured_outputs": {"choice": ["yes", "no"]}}, answer("yes!"), answer("no")),
@@ -127,3 +129,21 @@ def test_a_hostile_pattern_holds_up_only_its_own_request(gateway, engine):
         assert gateway.chat()["content"] == "Hello."
         assert not hostile.done()
         assert "could not be checked" in hostile.result()[-1]["error"]["message"]
+
+
+def test_a_schema_that_takes_exponential_time_holds_up_only_its_own_request(gateway, engine):
+    schema = record(a={"type": "integer"})
+    for _ in range(30):
+        schema = {"allOf": [schema], "unevaluatedProperties": False}
+    engine.say(answer('{"a":1}'))
+    assert "3 s" in gateway.post(stream=True, response_format=json_format(schema)).text
+
+
+def test_a_regex_cant_close_the_group_around_it(gateway):
+    assert "Invalid regex" in gateway.error(structured_outputs={"regex": "a)|(?:b"})["message"]
+
+
+def test_a_stop_string_inside_a_formatted_answer_is_named(gateway, engine):
+    engine.say(answer('{"a":"END"}'))
+    assert gateway.error(stop="END", response_format={"type": "json_object"})["param"] == "stop"
+    assert len(engine.requests) == 1

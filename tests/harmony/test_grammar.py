@@ -16,9 +16,9 @@ from gateway.engines.demo.examples import example_value
 from gateway.errors import InvalidSchema
 from gateway.harmony.grammar import gbnf, structural_tag
 from gateway.harmony.grammar.json_rules import FORMATS, JsonRules
-from gateway.harmony.grammar.nodes import Chars, Choice, Repeat, Rule, Sequence
+from gateway.harmony.grammar.nodes import Chars, Choice, Inexpressible, Repeat, Rule, Sequence
 from gateway.harmony.grammar.numbers import number
-from gateway.harmony.grammar.regex import Inexpressible, from_regex
+from gateway.harmony.grammar.regex import from_regex
 from gateway.harmony.grammar.turn import TurnShape, describe
 from gateway.harmony.schema.document import TYPES, SchemaReader
 from gateway.harmony.schema.normal import normalise
@@ -119,10 +119,40 @@ def test_integer_bounds_are_exact(low, width, exclusive, other):
         assert admits(node, {}, str(value)) == (low + exclusive <= value <= low + width - exclusive)
 
 
-@given(st.integers(-50, 50), st.integers(0, 50), st.integers(-440, 440))
-def test_whole_bounds_of_a_fraction_are_exact(low, width, quarters):
-    node = number({"type": "number", "minimum": low, "maximum": low + width})
-    assert admits(node, {}, str(quarters / 4)) == (low <= quarters / 4 <= low + width)
+HUNDREDTHS = st.integers(-250, 250) | st.sampled_from([0, 100, -100, 10])
+
+
+@settings(max_examples=300)
+@given(HUNDREDTHS, HUNDREDTHS.map(abs).filter(bool), st.booleans(), st.booleans(), HUNDREDTHS)
+def test_the_bounds_of_a_fraction_are_exact(low, width, low_open, high_open, other):
+    keys = ("exclusiveMinimum" if low_open else "minimum", "exclusiveMaximum" if high_open else "maximum")
+    node = number({"type": "number", keys[0]: low / 100, keys[1]: (low + width) / 100})
+    for value in {10 * edge + step for edge in (low, low + width, other, 0) for step in (-10, -1, 0, 1, 10)}:
+        for text in (f"{value / 1000:g}", f"{value / 1000:.4f}"):
+            assert admits(node, {}, text) == (10 * low + low_open <= value <= 10 * (low + width) - high_open)
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"pattern": "^[a-z]+$", "maxLength": 3}, '"abc"', '"abcd"'),
+        ({"allOf": [{"minimum": 5}, {"minimum": 0}]}, "5", "4"),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}], "format": "date"}, '"2026-02-28"', '"soon"'),
+        ({"$ref": "#here", "$defs": {"a": {"$anchor": "here", "type": "null"}}}, "null", "1"),
+        ({"type": "string"}, '"<a|b> <| \\u003c|end|>"', '"<<|end|>"'),
+    ],
+)
+def test_keywords_that_meet(schema, good, bad):
+    assert admits(*grammar_of(schema), good) and not admits(*grammar_of(schema), bad)
+
+
+def test_only_unions_that_multiply_are_loosened():
+    def tree(member):
+        variants = [member({"const": sign}, {"$ref": "#"}) for sign in "+-"]
+        return grammar_of({"anyOf": [*variants, {"type": "null"}]})
+
+    assert not admits(*tree(lambda sign, inner: record(sign=sign, inner=inner)), '{"other":1}')
+    assert admits(*tree(lambda sign, inner: record(inner=inner, sign=sign)), '{"other":1}')
 
 
 @pytest.mark.parametrize(
@@ -144,7 +174,21 @@ def test_formats_give_values_that_pass_the_check(name):
         assert validation.violation(msgspec.json.encode(schema), sample(node, rules, rng), True) is None
 
 
-@pytest.mark.parametrize("pattern", [r"(a*)*", r"(a)\1", r"(a{999}){999}", r"(?i)a", r"\p{L}", r"[^\s\S]", "*"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"(a*)*",
+        r"(a)\1",
+        r"(a{999}){999}",
+        r"(?i)a",
+        r"\p{L}",
+        r"[^\s\S]",
+        "*",
+        r"\x00",
+        r"^(\w+\s?){1,50}$",
+        "(a|aa){1,99}",
+    ],
+)
 def test_patterns_that_would_harm_llama_cpp_stay_out_of_grammars(pattern):
     with pytest.raises(Inexpressible):
         from_regex(pattern, whole=True)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.events import Kind, Opened
+from gateway.events import Opened
 from gateway.harmony import framing
 from gateway.harmony.parser import Parser
 from tests.support.harmony import MARKERS, NEXT, THOUGHT, call, ids, ids_of_pieces, records
@@ -20,10 +20,9 @@ PIECES = st.sampled_from([*MARKERS, *WORDS, "{", '"', "\\", " ", "Some words.", 
 ANY_IDS = st.lists(PIECES | st.integers(-5, 210_000), max_size=40).map(ids_of_pieces)
 
 
-def parse(frames, functions=TOOLS, cut=False, json_kinds=(), **options):
+def parse(frames, functions=TOOLS, cut=False, **options):
     """Each message as its kind, or the function that it calls, and its text."""
     parser = Parser(functions, **options)
-    parser.json_kinds = json_kinds
     messages = []
     for event in [event for frame in frames for event in parser.feed(frame)] + parser.finish(cut=cut):
         if isinstance(event, Opened):
@@ -57,6 +56,15 @@ def test_cases_whole_and_token_by_token(case):
         ("They want it.<|channel|>final<|message|>b", [("reasoning", "They want it."), ("answer", "b")]),
         ("<|start|>assistent<|channel|>final<|message|>b", [("answer", "b")]),
         ("<|channel|>thoughts<|message|>b<|endoftext|>more", [("answer", "b")]),
+        ("<|channel|>commentary json<|message|>{}<|call|>", [("reasoning", "{}")]),
+        ("<|channel|>commentary <|constrain|>functions.f<|message|>{}<|call|>", [("reasoning", "{}")]),
+        ('{"a":1}<|call|>', [("reasoning", '{"a":1}')]),
+        (call("f", '{"a":"x<|end|>y"}', "<|return|>"), [("f", '{"a":"x'), ("reasoning", 'y"}')]),
+        (
+            "<|channel|>analysis<|message|>So <|start|> opens one<|return|>",
+            [("reasoning", "So "), ("reasoning", "opens one")],
+        ),
+        (f"<|channel|>final<|message|> \n{NEXT}<|channel|>final<|message|>\n a", [("answer", "\n a")]),
         ("Yes<|return|>", [("answer", "Yes")]),
         ("code review is done<|return|>", [("answer", "code review is done")]),
         ("<|channel|>final Write <a to=b> there<|return|>", [("answer", "Write <a to=b> there")]),
@@ -99,24 +107,23 @@ def test_a_call_without_declared_tools_is_reasoning():
     assert parse([ids(call("f", "{}"))], ())[0] == [("reasoning", "{}")]
 
 
-def test_under_a_grammar_a_marker_inside_a_json_string_is_its_text():
-    arguments = '{"a":"\\"x<|end|><|channel|>y"}'
-    output = ids(call("f", arguments, NEXT) + call("g", "{}"))
-    assert parse([output], json_kinds=[Kind.CALL])[0] == [("f", arguments), ("g", "{}")]
-
-
 @settings(max_examples=2000)
 @given(ANY_IDS, st.sets(st.integers(0, 60)), st.booleans(), st.booleans())
 def test_frames_never_change_the_result(tokens, cuts, cut, strictly):
     borders = [0, *sorted(cuts), 10**6]
     frames = [tokens[start:end] for start, end in itertools.pairwise(borders)]
-    options = {"cut": cut, "one_call": strictly, "hide_preambles": strictly, "json_kinds": [Kind.CALL] * strictly}
+    options = {"cut": cut, "one_call": strictly, "hide_preambles": strictly}
     (whole, first), (streamed, second) = parse([tokens], **options), parse(frames, **options)
     assert whole == streamed
     assert (first.reasoning_tokens, first.position) == (second.reasoning_tokens, second.position)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["analysis", "commentary", "final"]), st.text(min_size=1)), min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["analysis", "commentary", "final"]), st.text(min_size=1).filter(str.strip)),
+        min_size=1,
+    )
+)
 def test_well_formed_turns_parse_as_the_library_parses_them(messages):
     pieces = [
         piece for name, text in messages for piece in ("<|channel|>", name, "<|message|>", {"text": text}, *ids(NEXT))
@@ -140,7 +147,6 @@ def work(tokens):
         return count
 
     parser = Parser(TOOLS)
-    parser.json_kinds = [Kind.CALL]
     previous = sys.gettrace()
     tracemalloc.start()
     sys.settrace(count)

@@ -8,6 +8,7 @@ import pytest
 
 from gateway.harmony import markers, tokenizer
 from tests.support.harmony import json_format, tool
+from tests.support.real_engines import VLLM_ENV
 from tests.support.schemas import SCHEMAS, record
 
 # Chance alone would take thousands of tokens to close a message or a string.
@@ -66,3 +67,27 @@ def test_regex_and_choice(babbling, effort):
         assert re.fullmatch(pattern, reply["content"])
     for reply in turns(babbling, structured_outputs={"choice": choices}, reasoning_effort=effort):
         assert reply["content"] in choices
+
+
+TREE = {"$ref": "#/$defs/tree"}
+ALIKE = {
+    **TREE,
+    "$defs": {"tree": {"anyOf": [record(left=TREE, op={"const": op}) for op in "+-*/"] + [{"type": "null"}]}},
+}
+
+
+@pytest.mark.skipif(bool(VLLM_ENV), reason="these are llama.cpp's weak spots")
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"structured_outputs": {"choice": ["a\0b"]}},
+        {"structured_outputs": {"regex": r"[\x00-\x01]{3}"}, "logit_bias": {"188": 100}},
+        {"response_format": json_format({"type": "string", "pattern": r"^(\w{1,100} ?){1,90}$"})},
+        {"response_format": json_format(ALIKE), "logit_bias": {"10848": 30, "90": 30}},
+        {"response_format": json_format({"enum": [f"value {number}" for number in range(10_000)]})},
+    ],
+    ids=["NUL", "NUL in a class", "nested repeats", "alike variants", "large enum"],
+)
+def test_no_request_crashes_or_wedges_the_engine(babbling, fields):
+    assert babbling.post(reasoning_effort="none", max_tokens=60, seed=1, **fields).status_code in (200, 400, 502)
+    assert babbling.chat(max_tokens=1, logit_bias={"64": 100})["finish_reason"] == "length"

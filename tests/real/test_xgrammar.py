@@ -70,4 +70,6 @@ def test_by_id_a_spelled_marker_is_only_text():
         markers.RETURN,
     ]
     in_text = [*final, *spelled("Write <|end|> there"), markers.RETURN]
-    assert verdicts([(AUTO, tokens) for tokens in (in_header, as_closer, in_text)], True) == [False, False, True]
+    in_string = ids(call("loose", '{"a":"<|end|>"}'))
+    cases = [(AUTO, tokens) for tokens in (in_header, as_closer, in_text, in_string)]
+    assert verdicts(cases, True) == [False, False, True, False]

@@ -43,6 +43,7 @@ def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
+BASE = {"$ref": "#/$defs/Base"}
 SCHEMAS = {
     "nested models": Report.model_json_schema(),
     "tagged union": Household.model_json_schema(),
@@ -52,6 +53,14 @@ SCHEMAS = {
         cold={"type": "integer", "minimum": -273, "maximum": -7}, share={"type": "number", "minimum": 0, "maximum": 1}
     ),
     "optional keys": {"type": "object", "properties": {key: {"type": "boolean"} for key in "abc"}, "required": ["b"]},
+    "fractions": record(rate={"type": "number", "exclusiveMinimum": 0, "maximum": 0.01}),
+    "shared base": {
+        "$defs": {"Base": {"properties": {"id": {"const": 7}}, "required": ["id"]}},
+        "allOf": [
+            BASE,
+            {"properties": {"owner": {"allOf": [BASE, {"properties": {"on": {"const": 1}}}]}}, "required": ["owner"]},
+        ],
+    },
     "no keys": record(),
     "recursive": record(next={"anyOf": [{"$ref": "#"}, {"type": "null"}]}),
     "all of": {"allOf": [record(a={"const": 1}) | {"additionalProperties": True}, {"properties": {"b": {"const": 2}}}]},
@@ -69,7 +78,7 @@ begin: "*** Begin Patch" LF
 end: "*** End Patch" LF?  // the last newline may be left out
 ?hunk: "*** Add File: " PATH LF ("+" /.*/ LF)+ -> added
     | "*** Delete File: " PATH LF
-    | "*** Update File: " PATH LF change~1..50
+    | "*** Update File: " PATH LF change+
 change: "@@" [" " /.+/] LF | ("+" | "-" | " ") /.*/ LF
 PATH: /[^\n]+/
 %import common.LF

@@ -11,7 +11,7 @@ from gateway.api.chat.request import (
     NamedTool,
     ResponseFormat,
 )
-from gateway.api.fields import EFFORTS, packed
+from gateway.api.fields import EFFORTS, answer_schema, packed
 from gateway.api.formats import answer_format
 from gateway.api.refusals import CHAT_ONLY, refuse_unsupported
 from gateway.conversation import Conversation, Effort, JsonFormat, RawInput, Tool
@@ -23,7 +23,8 @@ def conversation_of(request: ChatRequest) -> Conversation:
     refuse_unsupported(request.model_extra or {}, CHAT_ONLY)
     if request.tools and request.functions:
         raise InvalidRequest("Give 'tools' or the older 'functions', not both.", param="functions")
-    tools = [_tool(tool, at) for at, tool in enumerate(request.tools or ())] or map(_function, request.functions or ())
+    tools = [_tool(tool, at) for at, tool in enumerate(request.tools or ()) if tool.type in ("function", "custom")]
+    tools += map(_function, request.functions or ())
     answer = answer_format(_format(request.response_format), request.structured_outputs)
     return Conversation(items_of(request.messages), tuple(tools), answer, _effort(request), request.verbosity)
 
@@ -92,7 +93,7 @@ def _format(given: ResponseFormat | None) -> JsonFormat | None:
     if given is None or given.type == "text":
         return None
     if given.type == "json_schema" and (details := given.json_schema):
-        return JsonFormat(packed(details.schema_), details.name or "response", details.description or "")
+        return JsonFormat(answer_schema(details.schema_), details.name or "response", details.description or "")
     if given.type == "json_schema" and given.schema_ is None:
         raise missing("response_format.json_schema")
-    return JsonFormat(packed(given.schema_))
+    return JsonFormat(answer_schema(given.schema_))

@@ -6,7 +6,16 @@ from pydantic import AliasChoices, Field
 
 from gateway import limits
 from gateway.api.body import RequestModel
-from gateway.api.fields import Budget, EffortName, FormatName, GenerationRequest, Json, TokenLimit, Verbosity
+from gateway.api.fields import (
+    Budget,
+    EffortName,
+    FormatName,
+    GenerationRequest,
+    HostedType,
+    Json,
+    TokenLimit,
+    Verbosity,
+)
 
 
 class File(RequestModel):
@@ -76,7 +85,7 @@ class Custom(RequestModel):
 
 
 class ChatTool(RequestModel):
-    type: Literal["function", "custom"] = "function"
+    type: Literal["function", "custom", HostedType] = "function"
     function: Function | None = None
     custom: Custom | None = None
 

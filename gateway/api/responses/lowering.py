@@ -3,7 +3,7 @@
 import time
 
 from gateway.api.body import missing
-from gateway.api.fields import EFFORTS, Json, packed
+from gateway.api.fields import EFFORTS, Json, answer_schema
 from gateway.api.formats import answer_format
 from gateway.api.refusals import RESPONSES_ONLY, refuse_unsupported
 from gateway.api.responses.request import Reasoning, ResponsesRequest, TextFormat, TextOptions
@@ -100,7 +100,7 @@ def _format(given: TextFormat | None) -> JsonFormat | None:
         return JsonFormat()
     if given.schema_ is None:
         raise missing("text.format.schema")
-    return JsonFormat(packed(given.schema_), given.name or "response", given.description or "")
+    return JsonFormat(answer_schema(given.schema_), given.name or "response", given.description or "")
 
 
 def _echoed_format(given: TextFormat | None) -> Json:

@@ -8,20 +8,7 @@ from pydantic import Discriminator, Field, Tag
 from typing_extensions import TypedDict
 
 from gateway import limits
-
-# Tools that a provider runs. None is set up here, so they are not offered to the model.
-HostedType = Literal[
-    "web_search",
-    "web_search_2025_08_26",
-    "web_search_preview",
-    "web_search_preview_2025_03_11",
-    "file_search",
-    "code_interpreter",
-    "image_generation",
-    "mcp",
-    "programmatic_tool_calling",
-    "clock",
-]
+from gateway.api.fields import HostedType
 
 
 def _one_of(kind: str, *shapes: Any) -> Any:

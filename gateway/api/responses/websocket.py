@@ -29,6 +29,27 @@ class _Create(ResponsesRequest):
     stream_id: Annotated[str, Field(max_length=256)] | None = None
 
 
+class _Steer(msgspec.Struct):
+    type: Literal["response.steer"]
+    previous_response_id: str
+    input: msgspec.Raw
+
+
+def _steering_refusal(raw: bytes) -> Json | None:
+    try:
+        steer = msgspec.json.decode(raw, type=_Steer)
+        raw.decode()
+    except (ValueError, RecursionError):
+        return None
+    error = {
+        "type": "invalid_request_error",
+        "code": "steering_not_supported",
+        "message": "This model can't be steered.",
+    }
+    returned = {"previous_response_id": steer.previous_response_id, "input": steer.input}
+    return {"type": "response.steer.failed", "sequence_number": 0, "error": error, "steer": returned}
+
+
 class Session:
     def __init__(self, socket: WebSocket, service: Service, owner: str) -> None:
         self._socket = socket
@@ -54,11 +75,14 @@ class Session:
     async def _listen(self) -> None:
         """Reads on while a response runs, so that a hang-up frees the engine at once."""
         while (message := await self._socket.receive())["type"] == "websocket.receive":
-            try:
-                self._waiting.put_nowait(message.get("bytes") or (message.get("text") or "").encode())
-            except asyncio.QueueFull:
-                refusal = Overloaded(f"{_WAITING_REQUESTS} requests are waiting on this connection already.")
-                await self._socket.send_text(msgspec.json.encode(error_event(refusal, 0)).decode())
+            raw = message.get("bytes") or (message.get("text") or "").encode()
+            if refusal := _steering_refusal(raw):
+                await self._socket.send_text(msgspec.json.encode(refusal).decode())
+            elif self._waiting.full():
+                error = Overloaded(f"{_WAITING_REQUESTS} requests are waiting on this connection already.")
+                await self._socket.send_text(msgspec.json.encode(error_event(error, 0)).decode())
+            else:
+                self._waiting.put_nowait(raw)
 
     async def _answer(self) -> None:
         while True:

@@ -5,8 +5,8 @@ import math
 from typing import Any
 
 from gateway.harmony.grammar.json_rules import FORMATS
-from gateway.harmony.grammar.nodes import Chars, Choice, Node, Repeat, Sequence
-from gateway.harmony.grammar.regex import MOST_REPEATS, Inexpressible, from_regex
+from gateway.harmony.grammar.nodes import Chars, Choice, Inexpressible, Node, Repeat, Sequence
+from gateway.harmony.grammar.regex import MOST_REPEATS, from_regex
 from gateway.harmony.schema.document import Node as Schema
 from gateway.harmony.schema.normal import DEFS
 

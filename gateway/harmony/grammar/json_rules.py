@@ -13,6 +13,7 @@ import msgspec
 from gateway.harmony.grammar.nodes import (
     Chars,
     Choice,
+    Inexpressible,
     Node,
     Repeat,
     Rule,
@@ -24,7 +25,8 @@ from gateway.harmony.grammar.nodes import (
     sequence,
 )
 from gateway.harmony.grammar.numbers import number
-from gateway.harmony.grammar.regex import Inexpressible, from_regex, repeat
+from gateway.harmony.grammar.regex import from_regex, repeat
+from gateway.harmony.grammar.unions import ANY_OF_TYPE, variants_of
 from gateway.harmony.schema.document import Node as Schema
 from gateway.harmony.schema.normal import DEFS
 
@@ -46,6 +48,7 @@ FORMATS = {
 _MUST_ESCAPE = chars("\x00\x1f", '"', "\\")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _SPACE, _CHARACTER, _STRING, _VALUE = Rule("space"), Rule("character"), Rule("string"), Rule("value")
+_ESCAPE, _TEXT, _AFTER_ANGLE, _AFTER_BAR = Rule("escape"), Rule("text"), Rule("text-lt"), Rule("text-bar")
 _COMMA = sequence(",", _SPACE)
 
 
@@ -55,19 +58,24 @@ class JsonRules:
     def __init__(self) -> None:
         self._counter = itertools.count()
         self._definitions: dict[str, Rule] = {}
+        self._schemas: dict[str, Schema] = {}
         # A surrogate may be escaped only as half of a pair.
         escape = r'\\(["\\/bfnrt]|u([0-9a-ce-fA-CE-F]H{3}|[dD][0-7]H{2}|[dD][89abAB]H{2}\\u[dD][c-fC-F]H{2}))'
         self.rules: dict[Rule, Node] = {
             _SPACE: optional(choice(" ", sequence("\n", Repeat(chars(" ", "\t"), 0, 24)))),
-            _CHARACTER: choice(all_but(_MUST_ESCAPE), from_regex(escape.replace("H", "[0-9a-fA-F]"), whole=True)),
-            _STRING: sequence('"', Repeat(_CHARACTER), '"'),
+            _ESCAPE: from_regex(escape.replace("H", "[0-9a-fA-F]"), whole=True),
+            _CHARACTER: choice(all_but(_MUST_ESCAPE), _ESCAPE),
+            # Special tokens match by their text, so the rest of a string must not hold `<|` and a small letter.
+            _TEXT: _text_without(chars()),
+            _AFTER_ANGLE: choice(_text_without(chars("|")), sequence("|", _AFTER_BAR)),
+            _AFTER_BAR: _text_without(chars("az")),
+            _STRING: sequence('"', _TEXT),
         }
-        anything: Schema = {"properties": {}, "required": [], "additionalProperties": {}, "items": {}}
         kinds = ("object", "array", "string", "number", "boolean", "null")
-        self.rules[_VALUE] = choice(*(self._value({**anything, "type": kind}) for kind in kinds))
+        self.rules[_VALUE] = choice(*(self._value({**ANY_OF_TYPE, "type": kind}) for kind in kinds))
 
     def add(self, schema: Schema) -> Node:
-        definitions = schema.get("$defs", {})
+        definitions = self._schemas = schema.get("$defs", {})
         self._definitions = {DEFS + name: self._new_rule() for name in definitions}
         for name, definition in definitions.items():
             self.rules[self._definitions[DEFS + name]] = self._value(definition)
@@ -86,7 +94,7 @@ class JsonRules:
         if "$ref" in schema:
             return self._definitions[schema["$ref"]]
         if "anyOf" in schema:
-            return self._named(choice(*map(self._value, schema["anyOf"])))
+            return self._named(choice(*map(self._value, variants_of(schema, self._schemas))))
         if schema.get("enum"):
             return choice(*map(_literal, schema["enum"]))
         match schema.get("type"):
@@ -144,13 +152,23 @@ class JsonRules:
         return tail
 
 
+def _text_without(first: Chars) -> Node:
+    plain = all_but(Chars((*_MUST_ESCAPE.ranges, *chars("<").ranges, *first.ranges)))
+    return choice('"', sequence(choice(plain, _ESCAPE), _TEXT), sequence("<", _AFTER_ANGLE))
+
+
 def _string(schema: Schema) -> Node:
+    least, most = _bounds(schema, "minLength", "maxLength")
     with contextlib.suppress(Inexpressible):
         if "pattern" in schema:
-            return sequence('"', _escaped(from_regex(schema["pattern"], whole=False)), '"')
+            node = from_regex(schema["pattern"], whole=False)
+            # With any other pattern, lengths are left to the check.
+            if isinstance(node, Repeat) and isinstance(node.part, Chars):
+                limits = [limit for limit in (most, node.most) if limit is not None]
+                node = repeat(node.part, max(least, node.least), min(limits, default=None))
+            return sequence('"', _escaped(node), '"')
     if schema.get("format") in FORMATS:
         return sequence('"', from_regex(FORMATS[schema["format"]], whole=True), '"')
-    least, most = _bounds(schema, "minLength", "maxLength")
     return sequence('"', repeat(_CHARACTER, least, most), '"') if least or most is not None else _STRING
 
 

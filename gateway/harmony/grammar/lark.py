@@ -1,15 +1,13 @@
 """A custom tool's Lark grammar as grammar nodes. No engine gets the client's text, which can crash llama.cpp."""
 
-import graphlib
-import hashlib
 import re
-from collections.abc import Iterator
 
 import msgspec
 
+from gateway.harmony.grammar.cost import affordable
 from gateway.harmony.grammar.nodes import (
     Choice,
-    Language,
+    Inexpressible,
     Node,
     Repeat,
     Rule,
@@ -19,7 +17,7 @@ from gateway.harmony.grammar.nodes import (
     optional,
     sequence,
 )
-from gateway.harmony.grammar.regex import Inexpressible, from_regex, repeat
+from gateway.harmony.grammar.regex import from_regex, repeat
 
 _MOST_CHARS = 20_000
 _TOKEN = re.compile(
@@ -42,28 +40,36 @@ _COMMON = {
 }
 
 
-def from_lark(definition: str) -> Language:
-    """Raises Inexpressible for what goes beyond plain rules, such as `%ignore`, and for what an engine can't run."""
+def from_lark(definition: str) -> Node:
+    """Raises Inexpressible for what goes beyond plain rules, such as `%ignore` or recursion."""
     if len(definition) > _MOST_CHARS:
         raise Inexpressible("a grammar this long")
     try:
-        reader = _Reader(definition)
-        rules, start = reader.rules(), reader.rule("start")
-        _check(rules, start)
+        return affordable(_inlined(Rule("start"), _Reader(definition).rules(), {}))
     except (ValueError, RecursionError) as error:
         raise Inexpressible(str(error)) from error
-    return Language(start, tuple(rules.items()))
+
+
+def _inlined(node: Node, waiting: dict[Rule, Node], done: dict[Rule, Node]) -> Node:
+    match node:
+        case Rule():
+            if node not in done:
+                if node not in waiting:
+                    raise Inexpressible("a rule that is recursive or undefined")
+                done[node] = _inlined(waiting.pop(node), waiting, done)
+            return done[node]
+        case Sequence():
+            return sequence(*(_inlined(part, waiting, done) for part in node.parts))
+        case Choice():
+            return choice(*(_inlined(option, waiting, done) for option in node.options))
+        case Repeat():
+            return repeat(_inlined(node.part, waiting, done), node.least, node.most)
+    return node
 
 
 class _Reader:
     def __init__(self, definition: str) -> None:
-        # Rules of several tools share one grammar.
-        self._prefix = "lark" + hashlib.sha256(definition.encode()).hexdigest()[:12]
-        self._names: dict[str, Rule] = {}
         self._tokens = [found["token"] for found in _TOKEN.finditer(definition + "\n") if found["token"]][::-1]
-
-    def rule(self, name: str) -> Rule:
-        return self._names.setdefault(name, Rule(f"{self._prefix}-{len(self._names)}"))
 
     def rules(self) -> dict[Rule, Node]:
         rules = {}
@@ -74,11 +80,11 @@ class _Reader:
                 self._expect("common", ".")
                 if (name := self._next()) not in _COMMON:
                     raise Inexpressible(f"the import of {name}")
-                rules[self.rule(name)] = from_regex(_COMMON[name], whole=True)
+                rules[Rule(name)] = from_regex(_COMMON[name], whole=True)
             else:
                 name = self._next()
                 self._expect(":")
-                rules[self.rule(name)] = self._alternatives()
+                rules[Rule(name)] = self._alternatives()
             self._expect("\n")
         return rules
 
@@ -101,6 +107,8 @@ class _Reader:
             return inner if token == "(" else optional(inner)
         if token[0] == '"':
             text = msgspec.json.decode(token, type=str)
+            if "\0" in text:
+                raise Inexpressible("a NUL character")
             if not self._take(".."):
                 return text
             last = msgspec.json.decode(self._next(), type=str)
@@ -110,7 +118,7 @@ class _Reader:
         if len(token) > 1 and token[0] == token[-1] == "/":
             return from_regex(token[1:-1], whole=True)
         if token.isidentifier():
-            return self.rule(token)
+            return Rule(token)
         raise Inexpressible(f"the syntax {token!r}")
 
     def _repeated(self, part: Node) -> Node:
@@ -137,54 +145,3 @@ class _Reader:
         for token in tokens:
             if not self._take(token):
                 raise Inexpressible(f"the syntax {self._peek()!r}")
-
-
-def _check(rules: dict[Rule, Node], start: Rule) -> None:
-    """An engine expands every rule that can come next, so that walk must end, and soon."""
-    nodes = [node for body in rules.values() for node in _within(body)]
-    if any(isinstance(node, Rule) and node not in rules for node in (start, *nodes)):
-        raise Inexpressible("an undefined rule")
-    may_be_empty: set[Rule] = set()
-    while more := {rule for rule, body in rules.items() if _leading(body, may_be_empty)[1]} - may_be_empty:
-        may_be_empty |= more
-    if any(isinstance(node, Repeat) and node.most != 1 and _leading(node.part, may_be_empty)[1] for node in nodes):
-        raise Inexpressible("a repeat of something that can be empty")
-    leading = {rule: _leading(body, may_be_empty)[0] for rule, body in rules.items()}
-    ways: dict[Rule, int] = {}
-    # Left recursion is a CycleError, which is a ValueError.
-    for rule in graphlib.TopologicalSorter(leading).static_order():
-        ways[rule] = 1 + sum(ways[first] for first in leading[rule])
-        if ways[rule] > _MOST_CHARS:
-            raise Inexpressible("this many ways to begin a rule")
-
-
-def _within(node: Node) -> Iterator[Node]:
-    yield node
-    match node:
-        case Sequence(parts) | Choice(parts):
-            for part in parts:
-                yield from _within(part)
-        case Repeat():
-            yield from _within(node.part)
-
-
-def _leading(node: Node, may_be_empty: set[Rule]) -> tuple[list[Rule], bool]:
-    """The rules that a text of `node` may begin with, and whether it may be empty."""
-    match node:
-        case Rule():
-            return [node], node in may_be_empty
-        case Repeat():
-            rules, empty = _leading(node.part, may_be_empty)
-            return rules, empty or not node.least
-        case Choice():
-            options = [_leading(option, may_be_empty) for option in node.options]
-            return [rule for rules, _ in options for rule in rules], any(empty for _, empty in options)
-        case Sequence():
-            firsts: list[Rule] = []
-            for part in node.parts:
-                rules, empty = _leading(part, may_be_empty)
-                firsts += rules
-                if not empty:
-                    return firsts, False
-            return firsts, True
-    return [], node == ""

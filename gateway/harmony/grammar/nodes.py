@@ -7,6 +7,10 @@ from typing import TypeAlias
 from msgspec import Struct
 
 
+class Inexpressible(Exception):
+    """A pattern or grammar uses something that an engine can't be given, or not safely."""
+
+
 class Chars(Struct, frozen=True):
     """One character out of these inclusive ranges of code points."""
 
@@ -53,10 +57,9 @@ class Regex(Struct, frozen=True):
 
 
 class Language(Struct, frozen=True):
-    """A text from `start`, under rules that are made of the plainer parts."""
+    """A text that is described by the plainer parts."""
 
-    start: Node
-    rules: tuple[tuple[Rule, Node], ...] = ()
+    node: Node
 
 
 # Turns are made of the parts that every engine has; JSON and patterns, where an engine lacks them, of the plainer ones.
@@ -82,7 +85,8 @@ def chars(*spans: str) -> Chars:
 
 
 def all_but(excluded: Chars) -> Chars:
-    ranges, start = [], 0
+    """Never NUL, which aborts llama-server, nor a surrogate."""
+    ranges, start = [], 1
     for low, high in sorted([*excluded.ranges, (0xD800, 0xDFFF), (0x110000, 0x110000)]):
         if low > start:
             ranges.append((start, low - 1))

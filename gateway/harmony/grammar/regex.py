@@ -5,11 +5,11 @@ import warnings
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from gateway.harmony.grammar.nodes import Chars, Node, Repeat, all_but, chars, choice, sequence
+from gateway.harmony.grammar.cost import affordable
+from gateway.harmony.grammar.nodes import Chars, Inexpressible, Node, Repeat, all_but, chars, choice, sequence
 
 # Engines unroll counted repeats, and llama.cpp ignores a grammar with a count in the thousands.
 MOST_REPEATS = 1000
-_MOST_UNROLLED = 20_000
 
 _DIGIT, _WORD, _SPACE = chars("09"), chars("09", "AZ", "_", "az"), chars("\t\r", " ")
 _CATEGORIES = {
@@ -25,21 +25,15 @@ _ANYTHING = Repeat(all_but(chars()))
 warnings.filterwarnings("ignore", "Possible (nested )?set", FutureWarning, __name__)
 
 
-class Inexpressible(Exception):
-    """The pattern uses something that a grammar can't say, or can't say safely."""
-
-
 def from_regex(pattern: str, *, whole: bool) -> Node:
     """Unless `whole`, text may surround the match as far as the anchors allow. Lookarounds are left to the check."""
     try:
         tree = _parser.parse(pattern)
         if tree.state.flags != re.UNICODE:
             raise Inexpressible("inline flags")
-        if _unrolled(tree) > _MOST_UNROLLED:
-            raise Inexpressible("repeat counts this large")
         before = "" if whole or _anchored(tree, 0) else _ANYTHING
         after = "" if whole or _anchored(tree, -1) else _ANYTHING
-        return sequence(before, _sequence(tree), after)
+        return affordable(sequence(before, _sequence(tree), after))
     except (re.error, RecursionError, OverflowError, ValueError) as error:
         raise Inexpressible(str(error)) from error
 
@@ -68,9 +62,6 @@ def _term(operation: str, value: Any) -> Node:
             return _sequence(value[3])
         case "MAX_REPEAT" | "MIN_REPEAT":
             least, most, body = value
-            # llama.cpp takes this for left recursion, or overflows its stack.
-            if most > 1 and body.getwidth()[0] == 0:
-                raise Inexpressible("a repeat of something that can be empty")
             return repeat(_sequence(body), least, most)
         case "AT" | "ASSERT" | "ASSERT_NOT":
             return ""
@@ -103,16 +94,3 @@ def _anchored(tree: Any, side: int) -> bool:
     if str(operation) == "BRANCH":
         return all(_anchored(branch, side) for branch in value[1])
     return str(operation) == "AT" and "BOUNDARY" not in str(value)
-
-
-def _unrolled(tree: Any) -> int:
-    size = 0
-    for operation, value in tree:
-        if str(operation).endswith("_REPEAT"):
-            least, most, body = value
-            size += _unrolled(body) * max(1, min(least, MOST_REPEATS) if most > MOST_REPEATS else most)
-        elif str(operation) == "SUBPATTERN":
-            size += _unrolled(value[3])
-        else:
-            size += sum(map(_unrolled, value[1])) if str(operation) == "BRANCH" else 1
-    return size

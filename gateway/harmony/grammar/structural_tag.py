@@ -38,7 +38,9 @@ def _format(node: Node, by_id: bool) -> dict[str, Any]:
             text = {"type": "any_text", "excludes": _SPELLINGS}
             return {"type": "tag", "begin": "", "content": text, "end": spelling(END)} if node.closed else text
         case Json():
-            return {"type": "json_schema", "json_schema": msgspec.Raw(node.schema), "max_whitespace_cnt": _WHITESPACE}
+            value = {"type": "json_schema", "json_schema": msgspec.Raw(node.schema), "max_whitespace_cnt": _WHITESPACE}
+            # Markers are legal inside strings unless excluded, but xgrammar then drops the strings' lengths.
+            return value | {"excludes": _SPELLINGS} if by_id and b'Length":' not in node.schema else value
         case Language():
             # xgrammar reads GBNF that names no tokens.
             return {"type": "grammar", "grammar": gbnf.emit(node)}

@@ -8,8 +8,19 @@ import msgspec
 
 from gateway.conversation import ChoiceFormat, Format, JsonFormat, RawInput, RegexFormat, Tool
 from gateway.harmony.grammar.lark import from_lark
-from gateway.harmony.grammar.nodes import Json, Language, Node, Prose, Regex, Repeat, choice, optional, sequence
-from gateway.harmony.grammar.regex import Inexpressible, from_regex
+from gateway.harmony.grammar.nodes import (
+    Inexpressible,
+    Json,
+    Language,
+    Node,
+    Prose,
+    Regex,
+    Repeat,
+    choice,
+    optional,
+    sequence,
+)
+from gateway.harmony.grammar.regex import from_regex
 from gateway.harmony.markers import CHANNEL, CONSTRAIN, END, MESSAGE, START
 from gateway.harmony.schema.document import Document, SchemaReader
 from gateway.harmony.schema.normal import normalise
@@ -95,8 +106,8 @@ def _raw(given: RawInput) -> Node:
     """A grammar that can't be enforced safely is only shown to the model."""
     with contextlib.suppress(Inexpressible):
         if given.syntax:
-            return (
-                from_lark(given.grammar) if given.syntax == "lark" else Language(from_regex(given.grammar, whole=True))
+            return Language(
+                from_lark(given.grammar) if given.syntax == "lark" else from_regex(given.grammar, whole=True)
             )
     return Prose(closed=False)
 
@@ -105,7 +116,7 @@ def _answer(answer: Format | None, reader: SchemaReader) -> Node:
     if answer is None:
         return Prose(closed=False)
     if isinstance(answer, JsonFormat):
-        return _json(reader.answer(answer))
+        return Json(b"{}") if answer.schema == b"{}" else _json(reader.answer(answer))
     if isinstance(answer, RegexFormat):
         return Regex(answer.pattern)
     if isinstance(answer, ChoiceFormat):

@@ -29,7 +29,15 @@ class SchemaReader:
     """Reads the schemas of one request, which share one allowance of nodes."""
 
     def __init__(self) -> None:
-        self.nodes_left = limits.SCHEMA_NODES
+        self._nodes_left = limits.SCHEMA_NODES
+        self._bytes_left = limits.SCHEMA_BYTES
+
+    def spend(self, owner: str, nodes: int = 0, size: int = 0) -> None:
+        self._nodes_left -= nodes
+        self._bytes_left -= size
+        if self._nodes_left < 0 or self._bytes_left < 0:
+            limit = f"{limits.SCHEMA_NODES} nodes" if self._nodes_left < 0 else f"{limits.SCHEMA_BYTES // 2**20} MiB"
+            raise InvalidSchema(f"Invalid schema for {owner} at #: the request's schemas expand to more than {limit}.")
 
     def parameters(self, tool: Tool) -> "Document | None":
         return Document(tool.parameters, f"tool {tool.name!r}", self) if tool.parameters else None
@@ -42,16 +50,19 @@ class SchemaReader:
 
 class Document:
     def __init__(self, source: bytes, owner: str, reader: SchemaReader) -> None:
+        reader.spend(owner, size=len(source))
         self.source = source
         self.owner = owner
         self.root: Node = msgspec.json.decode(source)
         self.targets: dict[str, Node | bool] = {"#": self.root}
         self.recursive = False
-        self.has_patterns = False
         self._reader = reader
         # None while a target is being walked.
         self._sizes: dict[str, int | None] = {}
         self._in_place_refs: dict[str, set[str]] = {}
+        self._refs_within: dict[str, set[str]] = {}
+        self._open_targets: list[str] = []
+        self._anchors: dict[str, Node] | None = None
         self.size = self._walk_target("#", 0)
         try:
             graphlib.TopologicalSorter(self._in_place_refs).prepare()
@@ -61,10 +72,18 @@ class Document:
     def fail(self, place: str, problem: str) -> NoReturn:
         raise InvalidSchema(f"Invalid schema for {self.owner} at {place[:500]}: {problem}.")
 
-    def spend(self, nodes: int) -> None:
-        self._reader.nodes_left -= nodes
-        if self._reader.nodes_left < 0:
-            self.fail("#", f"the request's schemas expand to more than {limits.SCHEMA_NODES} nodes")
+    def spend(self, nodes: int = 0, size: int = 0) -> None:
+        self._reader.spend(self.owner, nodes, size)
+
+    def is_recursive(self, ref: str) -> bool:
+        reached: set[str] = set()
+        waiting = [ref]
+        while waiting and ref not in reached:
+            self.spend(1)
+            further = self._refs_within[waiting.pop()] - reached
+            reached |= further
+            waiting += further
+        return ref in reached
 
     def _walk_target(self, ref: str, depth: int) -> int:
         if ref in self._sizes:
@@ -73,7 +92,10 @@ class Document:
             self.spend(size or 0)
             return size or 0
         self._sizes[ref] = None
+        self._refs_within[ref] = set()
+        self._open_targets.append(ref)
         size = self._sizes[ref] = self._walk(self.targets[ref], ref, depth, self._in_place_refs.setdefault(ref, set()))
+        self._open_targets.pop()
         return size
 
     def _walk(self, node: Any, place: str, depth: int, in_place_refs: set[str]) -> int:
@@ -90,13 +112,13 @@ class Document:
         if (ref := node.get("$ref")) is not None:
             self._resolve(ref, f"{place}/$ref")
             in_place_refs.add(ref)
+            self._refs_within[self._open_targets[-1]].add(ref)
             size += self._walk_target(ref, depth + 1)
         for keyword, child_place, child in self._children(node, place):
             size += self._walk(child, child_place, depth + 1, in_place_refs if keyword in _IN_PLACE else set())
         return size
 
     def _check_keywords(self, node: Node, place: str) -> None:
-        self.has_patterns |= "pattern" in node or "patternProperties" in node
         if (types := node.get("type")) is not None:
             for name in types if isinstance(types, list) and types else [types]:
                 if name not in TYPES:
@@ -125,15 +147,28 @@ class Document:
                 yield keyword, f"{place}/{keyword}", value
 
     def _resolve(self, ref: Any, place: str) -> None:
-        if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
+        if not isinstance(ref, str) or not ref.startswith("#"):
             self.fail(place, "only references into the same schema (#/...) are supported, and none is fetched")
         if ref in self.targets:
             return
         target: Any = self.root
-        for step in unquote(ref).split("/")[1:]:
+        steps = unquote(ref).split("/")[1:]
+        if not ref.startswith("#/"):
+            target = self._anchors = dict(_anchors_in(self.root)) if self._anchors is None else self._anchors
+            steps = [ref[1:]]
+        for step in steps:
             key = step.replace("~1", "/").replace("~0", "~")
             try:
                 target = target[int(key)] if isinstance(target, list) else target[key]
             except (LookupError, TypeError, ValueError):
                 self.fail(place, f"{ref[:200]!r} points to nothing")
         self.targets[ref] = target
+
+
+def _anchors_in(value: Any) -> Iterator[tuple[str, Node]]:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict) and isinstance(value.get("$anchor"), str):
+            yield value["$anchor"], value
+        waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()

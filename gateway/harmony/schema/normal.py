@@ -7,6 +7,8 @@ A normal node is `{}` for any value, or has exactly one of `$ref` (into the root
 import re
 from typing import Any
 
+import msgspec
+
 from gateway.harmony.schema.document import Document, Node
 
 DEFS = "#/$defs/"
@@ -19,11 +21,14 @@ BOUNDS = {
     "number": _NUMBER,
     "integer": _NUMBER,
 }
+_TIGHTER = {
+    key: max if "min" in key.lower() else min for keys in BOUNDS.values() for key in keys if key != "multipleOf"
+}
 _IMPLIES = {
     **{keyword: name for name, keywords in reversed(BOUNDS.items()) for keyword in keywords},
     **dict.fromkeys(("properties", "additionalProperties", "patternProperties"), "object"),
     **dict.fromkeys(("items", "prefixItems"), "array"),
-    "pattern": "string",
+    **dict.fromkeys(("pattern", "format"), "string"),
 }
 _STRUCTURE = {*_IMPLIES, "type", "enum", "const", "required", "$ref", "allOf", "anyOf", "oneOf"}
 # Keywords that only the prompt shows.
@@ -65,7 +70,7 @@ class _Normaliser:
         keywords = _STRUCTURE.intersection(node)
         if "$ref" in node:
             ref = node.pop("$ref")
-            if keywords <= {"$ref", "type"} or ref in self._inlining:
+            if keywords <= {"$ref", "type"} or ("properties" not in node and self._would_not_end(ref)):
                 return {"$ref": DEFS + self._name(ref)}
             return self._merged([{"$ref": ref}, node])
         if parts := node.pop("allOf", None):
@@ -95,7 +100,10 @@ class _Normaliser:
                 break
             part = _without_nulls(part) if isinstance(part, dict) else {}
             nested = list(part.pop("allOf", ()))
-            if (ref := part.pop("$ref", None)) is not None and ref not in self._inlining:
+            if (ref := part.pop("$ref", None)) is not None and self._would_not_end(ref):
+                # Its properties are left out, so they must be let through.
+                part["additionalProperties"] = True
+            elif ref is not None:
                 self._inlining.append(ref)
                 nested.append(self._document.targets[ref])
             if nested:
@@ -103,9 +111,13 @@ class _Normaliser:
             else:
                 self._document.spend(len(merged.get("properties", ())) // 10)
                 merged = _merge(merged, part)
+        self._document.spend(size=len(msgspec.json.encode(merged)))
         node = self._node(merged)
         del self._inlining[depth:]
         return node
+
+    def _would_not_end(self, ref: str) -> bool:
+        return ref in self._inlining and self._document.is_recursive(ref)
 
     def _typed(self, node: Node, name: str) -> Node:
         normal: Node = {"type": name}
@@ -166,6 +178,9 @@ def _merge(first: Node, second: Node) -> Node:
     """Where two keywords can't be combined the later one stands, which admits more, never less."""
     merged = {**first, **second}
     shared = first.keys() & second.keys()
+    for key in shared & _TIGHTER.keys():
+        if all(type(node[key]) in (int, float) for node in (first, second)):
+            merged[key] = _TIGHTER[key](first[key], second[key])
     if "required" in shared:
         merged["required"] = _required(first) + _required(second)
     if "properties" in shared:

@@ -22,7 +22,7 @@ _BARE_KEY = re.compile(r"[\w$.-]+")
 def parameters_type(document: Document, tool_description: str) -> str | None:
     """None for a tool that takes nothing."""
     root = normalise(document, annotations=True)
-    writer = _Writer(root.pop("$defs", {}))
+    writer = _Writer(root.pop("$defs", {}), document)
     root.pop("title", None)
     if root.get("description") == tool_description:
         del root["description"]
@@ -33,7 +33,8 @@ def parameters_type(document: Document, tool_description: str) -> str | None:
 
 
 class _Writer:
-    def __init__(self, definitions: dict[str, Node]) -> None:
+    def __init__(self, definitions: dict[str, Node], document: Document) -> None:
+        self._document = document
         self._definitions = definitions
         # Definitions that are being written, or were too long to repeat; and those that were met again as such.
         self._named: set[str] = set()
@@ -69,6 +70,7 @@ class _Writer:
         if len(text) > _REPEAT_CHARS or name in self._mentioned:
             return f"/* type {name} = */ {text}"
         self._named.remove(name)
+        self._document.spend(size=len(text))
         return text
 
     def _object(self, node: Node, indent: str) -> str:
