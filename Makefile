@@ -10,7 +10,7 @@ ifdef MODEL
 ENGINE += --model "$(MODEL)"
 endif
 
-.PHONY: run test lint test-vllm lock
+.PHONY: run test lint test-clients test-vllm lock
 
 run: .venv/runtime-installed
 	$(BIN)/harmony-gateway serve $(or $(ENGINE),--demo) $(ARGS)
@@ -23,6 +23,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every real client, with those from npm that `make test` skips. Needs Node.js, and takes 0.9 GB of disk.
+test-clients: .venv/dev-installed .tools/clients/installed
+	TEST_NODE_MODULES="$(abspath .tools/clients/node_modules)" $(BIN)/pytest tests/clients $(ARGS)
 
 # The real-engine tests on a CPU build of vLLM. It takes 3 to 7 GB of disk.
 test-vllm: .venv/dev-installed
@@ -42,6 +46,12 @@ $(BIN)/pip:
 .venv/%-installed: requirements/%.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --require-hashes --requirement $<
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+.tools/clients/installed: tests/clients/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && npm install --ignore-scripts --no-package-lock --no-audit --no-fund --no-update-notifier --loglevel=error
 	touch $@
 
 .tools/%/installed: | .venv/dev-installed

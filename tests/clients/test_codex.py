@@ -1,0 +1,77 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from gateway.harmony.grammar.lark import from_lark
+from tests.clients.loop import result_of, run_loop, run_script, step
+from tests.harmony.test_grammar import admits
+from tests.support.harmony import answer
+
+SETTINGS = """
+approval_policy = "never"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel = { exporter = "none", trace_exporter = "none", metrics_exporter = "none" }
+features = { apps = false, plugins = false, remote_plugin = false, daemon_auto_start = false, daemon_updates = false }
+"""
+TASK = "Change the greeting."
+PATCH = "*** Begin Patch\n*** Update File: greeting.txt\n@@\n-Hello\n+Bye\n*** End Patch"
+READ = step("Read it first.", "exec_command", {"cmd": "tr a-z A-Z < greeting.txt"})
+
+
+@pytest.fixture(params=[False, True], ids=["http", "websocket"])
+def codex(request, node_modules, config_for, run):
+    def codex(settings="", provider=""):
+        config = Path.home() / ".codex/config.toml"
+        config.parent.mkdir()
+        transport = "supports_websockets = true" if request.param else ""
+        config.write_text("\n".join([SETTINGS, settings, config_for("codex"), transport, provider]))
+        flags = ("--strict-config", "--skip-git-repo-check", "--sandbox", "workspace-write")
+        done = run(node_modules / ".bin/codex", "exec", *flags, TASK, GATEWAY_API_KEY="any", RUST_LOG="codex_api=info")
+        # It would fall back to HTTP, and to its own idea of the model, and still succeed.
+        assert ("connected to Responses WebSocket" in done.stderr) == request.param
+        assert not re.search("falling back|fallback metadata|reconnecting", done.stderr, re.IGNORECASE), done.stderr
+        return done.stdout.strip()
+
+    return codex
+
+
+def test_a_command_and_a_patch(codex, engine, workspace):
+    shown, patched = run_loop(engine, codex, READ, step("Now edit it.", "apply_patch", PATCH))
+    assert "HELLO" in shown and "M greeting.txt" in patched
+    assert (workspace / "greeting.txt").read_text() == "Bye\n"
+    assert "You are a coding agent in the user's workspace." in engine.prompt(0)
+
+
+def test_its_patch_grammar_is_enforced(codex, engine):
+    run_script(engine, codex)
+    shown = re.search(r"lark grammar:\n((?://.*\n)+)type apply_patch ", engine.prompt())[1]
+    language = from_lark(re.sub(r"(?m)^// ?", "", shown))
+    assert admits(language.start, dict(language.rules), PATCH)
+    assert not admits(language.start, dict(language.rules), PATCH.replace("-Hello", "Hello"))
+    assert "*** Begin Patch" in engine.grammar() and "*** Move to: " in engine.grammar()
+
+
+def test_a_namespaced_tool_that_a_search_finds(codex, engine):
+    search, use = step("Look for it.", "tool_search", {"query": "get goal"}), step("Ask it.", "goals.get_goal", {})
+    run_script(engine, codex, search, use)
+    assert "goals.get_goal" not in engine.prompt(0) and "type goals.get_goal = " in engine.prompt(1)
+    assert search in engine.prompt(1)
+    assert '"goal":null' in result_of(engine, 1, use)
+
+
+@pytest.mark.parametrize("by_trigger", [True, False], ids=["trigger", "own-prompt"])
+def test_compaction_within_a_turn(codex, engine, by_trigger):
+    provider = 'capabilities = { remote_compaction = "v2" }' if by_trigger else ""
+    # Reasoning long enough to pass the limit.
+    long_step = READ.replace("Read it first.", "Hm. " * 6000)
+    summary = answer("The file has been read.")
+    run_script(engine, lambda: codex("model_auto_compact_token_limit = 12000", provider), long_step, summary)
+    assert long_step in engine.prompt(1) and "HELLO" in engine.prompt(1)
+    assert ("Write that summary now" in engine.prompt(1)) == by_trigger
+    # Its own request for a summary has no tools, so the engine's cache does not cover that one.
+    assert engine.prompt(1).startswith(engine.prompt(0) + long_step) == by_trigger
+    kept = (TASK, "The file has been read.", "You are a coding agent", "<permissions instructions>", "<cwd>")
+    assert [engine.prompt(2).count(text) for text in (*kept, "HELLO")] == [1, 1, 1, 1, 1, 0]
