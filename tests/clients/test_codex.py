@@ -49,8 +49,8 @@ def test_its_patch_grammar_is_enforced(codex, engine):
     run_script(engine, codex)
     shown = re.search(r"lark grammar:\n((?://.*\n)+)type apply_patch ", engine.prompt())[1]
     language = from_lark(re.sub(r"(?m)^// ?", "", shown))
-    assert admits(language.start, dict(language.rules), PATCH)
-    assert not admits(language.start, dict(language.rules), PATCH.replace("-Hello", "Hello"))
+    assert admits(language, {}, PATCH)
+    assert not admits(language, {}, PATCH.replace("-Hello", "Hello"))
     assert "*** Begin Patch" in engine.grammar() and "*** Move to: " in engine.grammar()
 
 
