@@ -16,6 +16,8 @@ class Instruction(Struct, frozen=True):
 class UserText(Struct, frozen=True):
     text: str
     name: str | None = None
+    # It stands for the earlier conversation, so truncation spares it.
+    is_summary: bool = False
 
 
 class Reasoning(Struct, frozen=True):

@@ -18,4 +18,6 @@ SCHEMA_NODES = 200_000
 SCHEMA_BYTES = 4 * 2**20
 COUNTED_TOKENS = 2_000_000
 BACKGROUND_RESPONSES = 1024
+# Open on one WebSocket, and again for the responses that it remembers.
+SOCKET_REQUESTS, SOCKET_BYTES = 32, 2 * BODY_BYTES
 CHECK_SECONDS = 3

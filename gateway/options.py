@@ -1,5 +1,7 @@
 """How a turn is to be generated."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -33,8 +35,8 @@ class TurnOptions(Struct, frozen=True):
     # None leaves it to the settings, and -1 is no budget.
     reasoning_budget: int | None = None
     stop: tuple[str, ...] = ()
-    # Drops old turns from a prompt that does not fit.
-    truncate: bool = False
+    # Drops old turns from a prompt that does not fit: in large steps, for the prefix cache, or as few as will do.
+    truncate: Literal["in steps", "least"] | None = None
     # Whose reasoning is restored and kept, and the stored response that it is deleted with. None does neither.
     owner: str | None = None
     response_id: str | None = None

@@ -10,8 +10,6 @@ from starlette.requests import ClientDisconnect, Request
 from gateway import limits
 from gateway.errors import InvalidRequest, TooLarge
 
-_TOO_LARGE = f"The request body is larger than {limits.BODY_BYTES // 2**20} MiB."
-
 
 class RequestModel(BaseModel):
     """Unknown fields are ignored, since clients send many."""
@@ -23,14 +21,12 @@ Model = TypeVar("Model", bound=RequestModel)
 
 
 async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
-    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
-        raise TooLarge(_TOO_LARGE)
+    check_size(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     try:
         async for chunk in request.stream():
             size += len(chunk)
-            if size > limits.BODY_BYTES:
-                raise TooLarge(_TOO_LARGE)
+            check_size(size)
             chunks.append(chunk)
     except ClientDisconnect:
         raise InvalidRequest("The connection closed before the body was complete.") from None
@@ -38,12 +34,23 @@ async def read_body(request: Request, model: type[Model], if_empty: bytes = b"")
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:
-    if len(raw) > limits.BODY_COMMAS and raw.count(b",") + raw.count(b"[") + raw.count(b"{") > limits.BODY_COMMAS:
-        raise TooLarge(f"The request body holds more than {limits.BODY_COMMAS} commas and opening brackets.")
+    if len(raw) > limits.BODY_COMMAS:
+        check_size(len(raw), count_values(raw))
     try:
         return model.model_validate_json(raw)
     except ValidationError as error:
         raise _explained(error) from None
+
+
+def count_values(raw: bytes) -> int:
+    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+
+
+def check_size(size: int, values: int = 0, subject: str = "The request body") -> None:
+    if size > limits.BODY_BYTES:
+        raise TooLarge(f"{subject} is larger than {limits.BODY_BYTES // 2**20} MiB.")
+    if values > limits.BODY_COMMAS:
+        raise TooLarge(f"{subject} holds more than {limits.BODY_COMMAS} commas and opening brackets.")
 
 
 def missing(param: str) -> InvalidRequest:

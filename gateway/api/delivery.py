@@ -95,11 +95,14 @@ class _Body:
         self._chunks = chunks
         self._error_event = error_event
         self._ended = False
+        # Otherwise its last chunk is still on its way to the client.
+        self.is_waiting = False
 
     def __aiter__(self) -> "_Body":
         return self
 
     async def __anext__(self) -> bytes:
+        self.is_waiting = True
         try:
             while not (chunk := await anext(self._chunks)):
                 pass
@@ -108,6 +111,8 @@ class _Body:
             raise
         except Exception as error:
             return self._error_event(error)
+        finally:
+            self.is_waiting = False
         return chunk
 
     async def aclose(self) -> None:
@@ -125,6 +130,7 @@ class _EventStream(EventSourceResponse):
         )
         self._body = body
         self._keep_alive = keep_alive
+        self._pinging = asyncio.Lock()
 
     def _send_with_timeout(self, send: Send, message: Message) -> Awaitable[None]:  # type: ignore[override]
         """No timeout is set, yet the original opens a cancel scope for each send: a quarter of a token's cost."""
@@ -132,9 +138,14 @@ class _EventStream(EventSourceResponse):
             # On shutdown sse-starlette ends a stream as if it were complete.
             message["body"] = self._body.last_words()
         elif message.get("body") == _PING:
-            # Written only now, since an event that is numbered must not wait while later ones go out.
-            message["body"] = self._keep_alive()
-        return send(message)
+            # A keep-alive may be numbered, so it is written only now, and must neither pass an event nor be passed.
+            message["body"] = self._keep_alive() if self._body.is_waiting else COMMENT
+            return self._send_in_turn(send, message)
+        return self._send_in_turn(send, message) if self._pinging.locked() else send(message)
+
+    async def _send_in_turn(self, send: Send, message: Message) -> None:
+        async with self._pinging:
+            await send(message)
 
 
 async def all_of(jobs: Sequence[Awaitable[T]]) -> list[T]:

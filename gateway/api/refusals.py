@@ -7,7 +7,7 @@ from gateway.errors import Unsupported
 # Beside null and empty values, each field is accepted with the value that asks for nothing.
 CHAT_ONLY: dict[str, Any] = {"audio": None, "web_search_options": None, "modalities": ["text"], "store": False}
 RESPONSES_ONLY: dict[str, Any] = {
-    **dict.fromkeys(("prompt", "personality", "previous_input_messages")),
+    **dict.fromkeys(("prompt", "personality", "previous_input_messages", "storage_routing")),
     # Chat's, which people bring along.
     **dict.fromkeys(("messages", "max_tokens", "max_completion_tokens", "response_format", "reasoning_effort")),
     "chat_template_kwargs": {},

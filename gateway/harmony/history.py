@@ -13,7 +13,7 @@ from gateway.errors import InvalidRequest
 class Entry(Struct, frozen=True):
     """One Harmony message. `name` is the speaker or, for a call and its result, the function."""
 
-    kind: Literal["user", "analysis", "commentary", "final", "call", "result"]
+    kind: Literal["user", "summary", "analysis", "commentary", "final", "call", "result"]
     text: str
     name: str | None = None
     is_json: bool = True
@@ -49,7 +49,7 @@ def arrange(items: Sequence[Item], keep_reasoning: bool) -> list[Entry | Instruc
                 entries.extend(entry for _, entry in sorted(results, key=lambda result: result[0]))
                 results.clear()
         elif isinstance(item, UserText):
-            entries.append(Entry("user", item.text, item.name))
+            entries.append(Entry("summary" if item.is_summary else "user", item.text, item.name))
         elif isinstance(item, AssistantText):
             entries.append(Entry("commentary" if at in preambles else "final", item.text, item.name))
         elif isinstance(item, Reasoning):

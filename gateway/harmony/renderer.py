@@ -63,19 +63,18 @@ class Renderer:
         system = framing.system_message(effort, date.isoformat(), bool(conversation.tools))
         return Draft(system, [(message, self._cache.get(message)) for message in messages])
 
-    def finish(self, draft: Draft, context_length: int, reserve: int | None = None) -> PackedIds:
-        """With a `reserve`, old messages are dropped until that many tokens are free, as far as they can be."""
+    def finish(self, draft: Draft, context_length: int, cut: truncation.Cut | None = None) -> PackedIds:
         room = context_length - draft.system.count - self._opening.count
         parts: list[PackedIds] = []
         used = 0
         for message, ids in draft.messages:
             parts.append(ids or self._render(message, room))
             used += parts[-1].count
-            if used >= room and reserve is None:
+            if used >= room and cut is None:
                 break
-        if reserve is not None:
+        if cut:
             kinds = [message.kind if isinstance(message, Entry) else "developer" for message, _ in draft.messages]
-            dropped = truncation.to_drop(kinds, [part.count for part in parts], room - reserve, context_length)
+            dropped = truncation.to_drop(kinds, [part.count for part in parts], room, cut)
             parts = [part for at, part in enumerate(parts) if at not in dropped]
         prompt = PackedIds.join([draft.system, *parts, self._opening])
         if prompt.count >= context_length:
@@ -106,6 +105,6 @@ class Renderer:
             return framing.call_header(entry.name or "", self._call_header, entry.is_json)
         if entry.kind == "result":
             return framing.result_header(entry.name or "")
-        if entry.kind == "user":
+        if entry.kind in ("user", "summary"):
             return framing.header("user", name=entry.name)
         return framing.header("assistant", entry.kind, entry.name)

@@ -2,38 +2,44 @@
 
 from collections.abc import Callable, Sequence
 
-# The cut moves in steps of this share of the context, so that most requests find their prefix in the engine's cache.
-_STEPS = 4
+from msgspec import Struct
 
 
-def to_drop(kinds: Sequence[str], sizes: Sequence[int], room: int, context_length: int) -> set[int]:
+class Cut(Struct, frozen=True):
+    # Tokens to free for the answer, as far as that is possible.
+    reserve: int
+    # The cut moves by this many tokens at a time.
+    step: int
+
+
+def to_drop(kinds: Sequence[str], sizes: Sequence[int], room: int, cut: Cut) -> set[int]:
     """Whole old turns go first, then the oldest calls of the present one with their results.
 
-    `kinds` are those of history's entries, or "developer". Instructions stay, as do the last request and the last call.
+    `kinds` are those of history's entries, or "developer". Instructions, a summary, the last request and the last
+    call stay.
     """
-    excess = sum(sizes) - room
-    if excess <= 0:
+    places = [at for at, kind in enumerate(kinds) if kind not in ("developer", "summary")]
+    excess = sum(sizes) + cut.reserve - room
+    if excess <= 0 or not places:
         return set()
-    step = max(1, context_length // _STEPS)
-    wanted = -(-excess // step) * step
-    dropped: set[int] = set()
-    for unit in _units(kinds):
-        if wanted <= 0:
-            break
-        dropped.update(unit)
-        wanted -= sum(sizes[at] for at in unit)
-    return dropped
-
-
-def _units(kinds: Sequence[str]) -> list[list[int]]:
-    places = [at for at, kind in enumerate(kinds) if kind != "developer"]
     awaited = _places_that_await_a_result(kinds)
-    turns = _split(places, lambda before, at: kinds[at] == "user" and kinds[before] != "user" and at not in awaited)
-    if not turns:
-        return []
-    present = [at for at in turns[-1] if kinds[at] != "user"]
-    rounds = _split(present, lambda before, at: kinds[before] == "result" and at not in awaited)
-    return [*turns[:-1], *rounds[:-1]]
+    *old, present = _split(
+        places, lambda before, at: kinds[at] == "user" and kinds[before] != "user" and at not in awaited
+    )
+    rounds = _split(
+        [at for at in present if kinds[at] != "user"],
+        lambda before, at: kinds[before] == "result" and at not in awaited,
+    )
+    requests = [[at] for at in present if kinds[at] == "user"]
+    dropped: set[int] = set()
+    freed = 0
+    # Unanswered messages before the last request go only as a last resort.
+    for units, wanted in (([*old, *rounds[:-1]], -(-excess // cut.step) * cut.step), (requests[:-1], excess)):
+        for unit in units:
+            if freed < wanted:
+                dropped.update(unit)
+                freed += sum(sizes[at] for at in unit)
+    return dropped
 
 
 def _places_that_await_a_result(kinds: Sequence[str]) -> set[int]:

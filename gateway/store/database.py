@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 _THREADS = 8
 _MIGRATION_LOCK = 0x6861726D6F6E79
-_BUSY_SECONDS = 10
+# How long a statement waits for a lock, and a request for the store.
+_BUSY_SECONDS, _PATIENCE_SECONDS = 5, 20
 # After a failure to connect, the jobs that queued up behind it fail at once.
 _PAUSE_SECONDS = 0.5
 _POSTGRES_DEFAULTS = {
@@ -43,26 +44,46 @@ class Database:
         self._writers = ThreadPoolExecutor(1, "store-writer") if self._file else self._readers
         self._opening = threading.Lock()
         self._is_open = False
+        self._emptying: asyncio.Task[None] | None = None
         self._last_failure = (0.0, "")
 
-    async def read(self, job: Callable[[Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, self._run, job, False)
+    async def read(self, job: Callable[[Connection], T], patience: float | None = _PATIENCE_SECONDS) -> T:
+        return await self._submit(self._readers, job, False, patience)
 
-    async def write(self, job: Callable[[Connection], T]) -> T:
+    async def write(self, job: Callable[[Connection], T], patience: float | None = _PATIENCE_SECONDS) -> T:
         """Durable once it returns."""
-        return await asyncio.get_running_loop().run_in_executor(self._writers, self._run, job, True)
+        return await self._submit(self._writers, job, True, patience)
 
-    async def erase(self, job: Callable[[Connection], T]) -> T:
-        """A write after which SQLite's log no longer holds what was deleted."""
-        result = await self.write(job)
-        if self._file:
-            await self.read(lambda connection: connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all())
+    async def erase(self, job: Callable[[Connection], T], patience: float | None = _PATIENCE_SECONDS) -> T:
+        """A write after which SQLite's log no longer holds what was deleted, or won't once its readers let it."""
+        result = await self.write(job, patience)
+        if self._file and not await self._empty_log() and (self._emptying is None or self._emptying.done()):
+            self._emptying = asyncio.create_task(self._empty_log_later())
         return result
 
     def close(self) -> None:
         for pool in (self._writers, self._readers):
-            pool.shutdown()
+            pool.shutdown(cancel_futures=True)
         self._engine.dispose()
+
+    async def _empty_log(self) -> bool:
+        with contextlib.suppress(StoreUnavailable):
+            return await self._submit(self._writers, _checkpoint, False, _PATIENCE_SECONDS)
+        return False
+
+    async def _empty_log_later(self) -> None:
+        await asyncio.sleep(1)
+        while not await self._empty_log():
+            await asyncio.sleep(1)
+
+    async def _submit(
+        self, pool: ThreadPoolExecutor, job: Callable[[Connection], T], writes: bool, patience: float | None
+    ) -> T:
+        try:
+            async with asyncio.timeout(patience):
+                return await asyncio.get_running_loop().run_in_executor(pool, self._run, job, writes)
+        except TimeoutError:
+            raise StoreUnavailable(f"it did not answer within {patience} s") from None
 
     def _run(self, job: Callable[[Connection], T], writes: bool) -> T:
         try:
@@ -109,6 +130,7 @@ class Database:
             with self._engine.connect() as connection, self._transaction(connection):
                 if not self._file:
                     # Replicas that start together take turns.
+                    connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                     connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
                 setup = config.Config(attributes={"connection": connection})
                 setup.set_main_option("script_location", "gateway.store:migrations")
@@ -142,10 +164,26 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
             time.sleep(0.01)
 
 
+def _checkpoint(connection: Connection) -> bool:
+    """Writers wait while this waits for readers, so it gives up soon."""
+    connection.exec_driver_sql("PRAGMA busy_timeout = 50")
+    try:
+        return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+
 def _postgres(location: str) -> sqlalchemy.Engine:
     url = sqlalchemy.make_url(location)
     url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
-    return sqlalchemy.create_engine(url, pool_size=_THREADS, pool_pre_ping=True, hide_parameters=True)
+    engine = sqlalchemy.create_engine(url, pool_size=_THREADS, pool_pre_ping=True, hide_parameters=True)
+    sqlalchemy.event.listen(engine, "connect", _set_up_postgres)
+    return engine
+
+
+def _set_up_postgres(connection: Any, _: Any) -> None:
+    connection.execute(f"SET lock_timeout = '{_BUSY_SECONDS}s'")
+    connection.commit()
 
 
 def _cause(error: Exception) -> str:

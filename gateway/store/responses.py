@@ -29,7 +29,9 @@ class Origin(Struct, frozen=True):
     inputs: Sequence[Json]
     parent_id: str | None = None
     conversation_id: str | None = None
+    # The place that the conversation had reached, and how many items it held there.
     conversation_length: int | None = None
+    conversation_items: int | None = None
 
 
 class Responses:
@@ -41,9 +43,7 @@ class Responses:
         """One that is still running must have its lease renewed, until `finish`."""
 
         def job(connection: Connection) -> None:
-            row = {
-                name: getattr(origin, name) for name in ("owner", "parent_id", "conversation_id", "conversation_length")
-            }
+            row = {name: value for name, value in msgspec.structs.asdict(origin).items() if name != "inputs"}
             connection.execute(responses.insert(), {"id": response["id"], **row, **self._state(response)})
             item_lists.insert(connection, response["id"], 0, origin.inputs)
             self._add_output(connection, origin, response)
@@ -55,6 +55,9 @@ class Responses:
 
         def job(connection: Connection) -> bool:
             if not connection.execute(_update_running(response["id"]).values(self._state(response))).rowcount:
+                # Its turn may have sealed reasoning after it was deleted.
+                if connection.scalar(select(responses.c.id).where(responses.c.id == response["id"])) is None:
+                    remove(connection, [response["id"]])
                 return False
             self._add_output(connection, origin, response)
             return True
@@ -139,7 +142,8 @@ class Responses:
 
     async def _end(self, owner: str, ended: Json, *conditions: Any) -> Json:
         def job(connection: Connection) -> Json:
-            connection.execute(_update_running(ended["id"]).where(*conditions).values(self._state(ended)))
+            if connection.execute(_update_running(ended["id"]).where(*conditions).values(self._state(ended))).rowcount:
+                _keep_finished_items(connection, ended["id"])
             return _load(connection, owner, ended["id"])[0]
 
         return await self._database.write(job)
@@ -165,6 +169,21 @@ def remove(connection: Connection, ids: Sequence[str]) -> None:
     for column in (responses.c.id, items.c.holder_id, events.c.response_id, sealed_reasoning.c.response_id):
         for some in item_lists.in_batches(ids):
             connection.execute(column.table.delete().where(column.in_(some)))
+
+
+def _keep_finished_items(connection: Connection, response_id: str) -> None:
+    """What a client may have seen in the stream of a response that someone else has ended."""
+    runs = connection.scalars(
+        select(events.c.body).where(events.c.response_id == response_id).order_by(events.c.first)
+    ).all()
+    done = [
+        event["item"]
+        for run in runs
+        for event in msgspec.json.decode(run)
+        if event["type"] == "response.output_item.done"
+    ]
+    inputs = connection.scalar(select(func.count()).where(items.c.holder_id == response_id))
+    item_lists.insert(connection, response_id, inputs or 0, done, is_output=True)
 
 
 def _update_running(response_id: str) -> Any:
@@ -197,7 +216,7 @@ def _load(connection: Connection, owner: str, response_id: str) -> tuple[Json, b
 
 
 def _history(connection: Connection, owner: str, response_id: str) -> list[Json]:
-    names = ("id", "parent_id", "conversation_id", "conversation_length", "lease_until")
+    names = ("id", "parent_id", "conversation_id", "conversation_length", "conversation_items", "lease_until")
     columns = [responses.c[name] for name in names]
     chain = (
         select(*columns, literal_column("0").label("depth"))
@@ -216,6 +235,10 @@ def _history(connection: Connection, owner: str, response_id: str) -> list[Json]
     if root.conversation_id:
         which = conversations.c.id == root.conversation_id
         start = conversation_rows.items_of(connection, which, root.conversation_length)
+    if start and len(start[0]) < root.conversation_items:
+        raise PreviousResponseNotFound(
+            f"Previous response {response_id!r} builds on items that were deleted from {root.conversation_id!r}."
+        )
     if root.parent_id or (root.conversation_id and start is None):
         gone = root.parent_id or root.conversation_id
         raise PreviousResponseNotFound(f"Previous response {response_id!r} builds on {gone!r}, which was deleted.")

@@ -33,6 +33,6 @@ def _purge_others(connection: Connection) -> None:
 
 
 async def purge(database: Database) -> None:
-    for ids in await database.read(_expired_responses):
+    for ids in await database.read(_expired_responses, patience=None):
         await database.write(functools.partial(remove, ids=ids))
-    await database.erase(_purge_others)
+    await database.erase(_purge_others, patience=None)

@@ -13,6 +13,7 @@ responses = Table(
     Column("parent_id", Text),
     Column("conversation_id", Text, index=True),
     Column("conversation_length", BigInteger),
+    Column("conversation_items", BigInteger),
     Column("status", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),
     # While it runs, its process keeps moving this forward.

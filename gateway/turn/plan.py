@@ -15,6 +15,7 @@ from gateway.errors import InvalidRequest
 from gateway.harmony.grammar.turn import Entry, TurnShape
 from gateway.harmony.markers import VOCABULARY_SIZE
 from gateway.harmony.renderer import Renderer
+from gateway.harmony.truncation import Cut
 from gateway.ids import PackedIds
 from gateway.options import ToolChoice, TurnOptions
 from gateway.settings import Settings
@@ -24,6 +25,7 @@ from gateway.turn.grammars import Grammars
 from gateway.turn.promises import Promises
 from gateway.turn.restoration import with_reasoning
 
+_SUMMARY_TOKENS = 4096
 _TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
 
 
@@ -97,10 +99,10 @@ class Planner:
         effort = conversation.effort or self.settings.reasoning_effort
         date = self.settings.date or datetime.date.today()
         draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date)
-        reserve = min(options.max_tokens or context_length // 8, context_length // 4) if options.truncate else None
+        cut = _cut(options, context_length)
         if draft.is_quick():
-            return self._renderer.finish(draft, context_length, reserve)
-        return await asyncio.to_thread(self._renderer.finish, draft, context_length, reserve)
+            return self._renderer.finish(draft, context_length, cut)
+        return await asyncio.to_thread(self._renderer.finish, draft, context_length, cut)
 
     def _in_grammar(self, tool: Tool) -> Tool:
         if tool.raw:
@@ -108,6 +110,13 @@ class Planner:
         if tool.strict or self.settings.tool_grammar == "schema":
             return Tool(tool.name, parameters=tool.parameters, strict=True)
         return Tool(tool.name)
+
+
+def _cut(options: TurnOptions, context_length: int) -> Cut | None:
+    quarter = max(1, context_length // 4)
+    if options.truncate == "least":
+        return Cut(min(_SUMMARY_TOKENS, quarter // 2), step=1)
+    return Cut(min(options.max_tokens or quarter // 2, quarter), quarter) if options.truncate else None
 
 
 def _held_to(tool: Tool) -> Tool | RegexFormat | None:

@@ -78,3 +78,24 @@ def test_a_conversation_that_has_overflowed_can_still_be_compacted():
     with ScriptedEngine(context=1000) as engine, Gateway("--backend", engine.url) as gateway:
         gateway.responses("POST", "/compact", input=[*HISTORY, *HISTORY[2:]])
         assert shows(engine, "Fix the parser.", "A long listing.") == [1, 1]
+
+
+def test_a_conversation_that_fits_is_summarised_whole(gateway, engine):
+    engine.say(SUMMARY)
+    turns = [
+        [{"role": "user", "content": f"Turn {number};"}, {"role": "assistant", "content": " x" * 1000}]
+        for number in range(122)
+    ]
+    gateway.responses("POST", "/compact", input=[item for turn in turns for item in turn])
+    assert engine.prompt().count("Turn ") == 122 and len(engine.requests[0]["prompt"]) > 123_000
+
+
+def test_the_result_is_usable_however_much_the_user_wrote():
+    with ScriptedEngine(context=2000) as engine, Gateway("--backend", engine.url) as gateway:
+        engine.say(SUMMARY)
+        items = [{"role": "user", "content": f"Turn {number};" + " word" * 100} for number in range(40)]
+        output = gateway.responses("POST", "/compact", input=items)["output"]
+        gateway.respond(input=[*output, NEXT_REQUEST])
+        assert shows(engine, "Turn 0;", "Turn 39;", "half fixed") == [0, 1, 1]
+        gateway.respond(input=[*output, *items], truncation="auto")
+        assert shows(engine, "Turn 0;", "half fixed") == [0, 1]

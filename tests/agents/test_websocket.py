@@ -30,12 +30,23 @@ def test_codexs_warm_up_and_tool_loop(gateway, engine):
         assert (warm["status"], warm["output"], engine.requests) == ("completed", [], [])
         first = exchange(socket, input="Weather?", previous_response_id=warm["id"], tools=[function()])
         result = {"type": "function_call_output", "call_id": first["output"][1]["call_id"], "output": "sleet"}
-        second = exchange(socket, input=[result], previous_response_id=first["id"], store=True)
-    assert texts(second) == ["Sleet."]
-    gateway.responses("GET", f"/{first['id']}", 404)
-    gateway.respond(previous_response_id=second["id"])
+        second = exchange(socket, input=[result], previous_response_id=first["id"], store=None)
+        assert (
+            exchange(socket, input="More", previous_response_id=second["id"], store=True)["error"]["param"] == "store"
+        )
+    assert (texts(second), second["store"]) == (["Sleet."], False)
+    gateway.responses("GET", f"/{second['id']}", 404)
     assert all(text in engine.prompt(1) for text in ("The rule.", "Weather?", "Let me think.", "sleet"))
-    assert "Weather?" in engine.prompt(2)
+
+
+def test_lanes_run_side_by_side(gateway, engine):
+    engine.say(Say(" more" * 20_000, pace=0.01), answer("Quick."))
+    with socket_to(gateway) as socket:
+        socket.send(json.dumps({"type": "response.create", "input": "Slow", "stream_id": "a"}))
+        assert [json.loads(socket.recv(10))["stream_id"] for _ in range(2)] == ["a", "a"]
+        assert texts(exchange(socket, input="Go", stream_id="b")) == ["Quick."]
+        assert exchange(socket, input="Go", stream_id="b", temperature=9)["stream_id"] == "b"
+    wait_for(lambda: engine.open_replies == 0, 5)
 
 
 def test_errors_leave_the_socket_usable(gateway):
@@ -96,3 +107,9 @@ def test_steering_is_refused_in_its_own_terms(gateway):
         "steering_not_supported",
         "Left",
     )
+
+
+def test_a_conversation_on_a_socket_has_the_size_limit_too(gateway):
+    with socket_to(gateway) as socket:
+        half = {"generate": False, "input": "x" * (limits.BODY_BYTES // 2)}
+        assert exchange(socket, previous_response_id=exchange(socket, **half)["id"], **half)["status"] == 413

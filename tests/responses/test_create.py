@@ -1,6 +1,7 @@
 import concurrent.futures
 import itertools
 import re
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -101,6 +102,7 @@ def test_echo_fields_and_usage(gateway, engine, stream):
         "text": {"format": {"type": "json_object"}, "verbosity": "low"},
     }
     response = gateway.respond(stream, tools=[function(), {"type": "web_search"}], **echoed)
+    echoed["reasoning"]["context"] = "current_turn"
     assert {name: response[name] for name in echoed} == echoed
     assert response["tools"] == [function(description=None, strict=False)] and "web_search" not in engine.prompt()
     assert response["completed_at"] >= response["created_at"]
@@ -178,6 +180,15 @@ def test_a_hang_up_frees_the_engine_and_cancels_the_response(gateway, engine):
     wait_for(lambda: gateway.sdk.responses.retrieve(response_id).status == "cancelled", 5)
 
 
+def test_a_reader_that_pauses_gets_events_in_order(gateway, engine):
+    engine.say(Say(answer(" more" * 30_000), per_frame=10))
+    request = {"input": "Go", "stream": True, "store": False, "top_logprobs": 3}
+    with gateway.http.stream("POST", "/v1/responses", json=request) as reply:
+        time.sleep(11)
+        numbers = [int(number) for number in re.findall(rb'"sequence_number":(\d+)', reply.read())]
+    assert numbers == list(range(len(numbers))) and len(numbers) > 30_000
+
+
 def test_a_silent_engine_brings_keep_alive_events(gateway, engine):
     frame = 'data: {"choices":[{"token_ids":[13225,200002],"finish_reason":"stop"}]}\n\n'
     engine.say(Replay(frame, delay=21))
@@ -219,6 +230,7 @@ tool_search tool_search_call tool_search_output additional_tools item_reference 
 allowed_tools"""
 ODD = st.sampled_from([None, "", "a", "\0", "user", "assistant", "client", [], {}, {"type": None}, 1])
 FIELDS = "id call_id name role content arguments input output action operation execution encrypted_content status"
+FIELDS += " description environment format parameters namespace"
 THING = st.recursive(
     st.fixed_dictionaries({"type": st.sampled_from(TYPES.split())}, optional=dict.fromkeys(FIELDS.split(), ODD)).map(
         lambda odd: (

@@ -89,3 +89,12 @@ def test_a_response_fails_when_its_process_ends_and_only_then(site, engine):
         assert ended(site.first, foreground)["status"] == "failed"
     assert site.first.sdk.responses.cancel(alive).status == "cancelled"
     wait_for(lambda: engine.open_replies == 0, 5)
+
+
+def test_a_cancelled_response_keeps_the_items_that_were_done(site, engine):
+    engine.say(ENDLESS)
+    with site.first.sdk.responses.create(input="Go", background=True, stream=True) as events:
+        response_id = next(events).response.id
+        done = next(event.item for event in events if event.type == "response.output_item.done")
+        assert site.second.sdk.responses.cancel(response_id).output == [done]
+    wait_for(lambda: engine.open_replies == 0, 5)

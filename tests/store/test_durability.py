@@ -3,6 +3,7 @@ import concurrent.futures
 import contextlib
 import json
 import shutil
+import sqlite3
 import stat
 import threading
 import time
@@ -164,6 +165,25 @@ def test_a_lost_database(postgres, engine):
                 postgres.start()
         wait_for(lambda: gateway.http.get(f"/v1/responses/{background}").json().get("status") == "completed", 10)
         assert gateway.responses("GET", f"/{before['id']}") == before
+
+
+def test_a_locked_database_is_an_error_and_no_hang(postgres, engine):
+    site = Site(engine, postgres.new_database())
+    with site.replica() as gateway, site.database.connect() as blocker:
+        gateway.respond()
+        blocker.exec_driver_sql("LOCK TABLE responses")
+        assert "lock timeout" in gateway.refusal(503)["message"]
+
+
+def test_another_reader_only_delays_the_erasure(engine, tmp_path):
+    site = Site(engine, tmp_path / "store")
+    with site.replica() as gateway:
+        response_id = gateway.respond(input="A private word")["id"]
+        with contextlib.closing(sqlite3.connect(site.location)) as backup:
+            backup.executescript("BEGIN; SELECT * FROM items")
+            gateway.sdk.responses.delete(response_id)
+            gateway.respond()
+        wait_for(lambda: b"A private word" not in site.contents(), 5)
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="sets another process's limits")

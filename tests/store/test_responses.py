@@ -2,11 +2,14 @@
 
 import secrets
 
+import openai
 import pytest
 from openai.types.conversations import ConversationItemList
 from openai.types.responses import ResponseItemList
 
 from gateway.store import tables
+from tests.support.engine import Say
+from tests.support.gateway import wait_for
 from tests.support.harmony import THOUGHT, answer, call, records
 from tests.support.responses import function
 from tests.support.stores import as_other
@@ -63,7 +66,10 @@ def test_conversations(site, engine, stream):
     first = site.second.respond(stream, input="One", conversation=conversation.id)
     (added,) = api.items.create(conversation.id, items=[user("Aside", id="mine")]).data
     assert added.id != "mine" and api.items.retrieve(added.id, conversation_id=conversation.id) == added
+    site.first.respond(input="Branch", previous_response_id=first["id"])
+    assert engine.prompt().count("One") == 1 and "Seed" in engine.prompt() and "Aside" not in engine.prompt()
     api.items.delete("mine", conversation_id=conversation.id)
+    assert "items that were deleted" in site.first.refusal(404, previous_response_id=first["id"])["message"]
     site.first.respond(stream, input="Two", conversation={"id": conversation.id})
     assert [word in engine.prompt() for word in ("Seed", "One", "Hello.", "Aside", "Two")] == [
         False,
@@ -75,8 +81,6 @@ def test_conversations(site, engine, stream):
     listed = [item.content[0].text for item in api.items.list(conversation.id, limit=2, order="asc")]
     assert listed == ["One", "Let me think.", "Hello.", "Aside", "Two", "Let me think.", "Hello."]
     ConversationItemList.model_validate(site.first.http.get(f"/v1/conversations/{conversation.id}/items").json())
-    site.first.respond(input="Branch", previous_response_id=first["id"])
-    assert engine.prompt().count("One") == 1 and "Aside" not in engine.prompt()
     assert api.delete(conversation.id).deleted
     assert conversation.id in site.first.refusal(404, previous_response_id=first["id"])["message"]
 
@@ -144,3 +148,26 @@ def test_a_chain_with_a_deleted_ancestor_is_refused_and_not_shortened(site):
     site.first.sdk.responses.delete(chain[2])
     assert f"{chain[2]!r}, which was deleted" in site.second.refusal(404, previous_response_id=chain[3])["message"]
     assert site.second.respond(previous_response_id=chain[1])["status"] == "completed"
+
+
+def test_a_response_that_is_deleted_while_it_streams_stays_deleted(site, engine):
+    engine.say(Say(THOUGHT + call("get_weather", " x" * 2000), pace=0.01))
+    sealed = site.count(tables.sealed_reasoning)
+    with site.first.sdk.responses.create(input="Go", tools=[function()], stream=True) as events:
+        site.second.sdk.responses.delete(response_id := next(events).response.id)
+        with pytest.raises(openai.APIError, match="deleted"):
+            list(events)
+    wait_for(lambda: engine.open_replies == 0, 5)
+    assert response_id.encode() not in site.contents() and site.count(tables.sealed_reasoning) == sealed
+
+
+def test_references_count_as_what_they_stand_for(site):
+    site.first.sdk.conversations.create(items=[user("x" * 1_000_000, id=(item := secrets.token_hex()))])
+    assert "refers to" in site.first.refusal(413, input=[{"id": item}] * 40)["message"]
+    assert site.first.http.post("/v1/conversations", json={"items": [{"id": item}] * 40}).status_code == 413
+
+
+def test_half_a_call_is_not_shown_again(site, engine):
+    engine.say(Say(call("get_weather", '{"city":"Par', ""), "length"), answer("So."))
+    site.first.respond(previous_response_id=site.first.respond(tools=[function()])["id"])
+    assert "Par" not in engine.prompt()

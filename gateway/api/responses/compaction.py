@@ -12,6 +12,7 @@ from gateway.events import Event, Finished, Kind, Text, Usage
 from gateway.options import Sampling, ToolChoice, TurnOptions
 from gateway.store.sealing import Sealer
 
+_HEADER_CHARS = 16
 _PURPOSE = "compaction"
 _REQUEST = (
     "The conversation so far is about to be replaced by your summary of it. Write that summary now, and do nothing "
@@ -25,9 +26,11 @@ class _Summary(msgspec.Struct):
     """Clients keep these for good, so fields may be added but not changed."""
 
     text: str
-    # The messages that the turn answers, where the gateway compacted by itself. A client that asks for compaction
-    # chooses which of the user's messages to keep before the item.
-    open_request: list[str] | None
+    # The messages that the turn answers, where the gateway compacted by itself.
+    open_request: list[str]
+    # How much of the user's latest messages before the item is still shown. A client that asks for compaction chooses
+    # which to keep, and may keep them all.
+    kept_chars: int
 
 
 def summary_turn(conversation: Conversation, options: TurnOptions) -> tuple[Conversation, TurnOptions]:
@@ -35,22 +38,22 @@ def summary_turn(conversation: Conversation, options: TurnOptions) -> tuple[Conv
     asking = replace(conversation, items=[*conversation.items, Instruction(_REQUEST)], format=None)
     no_calls = ToolChoice(allowed=frozenset())
     # Compaction is how a client gets out of an overflow, so it must not fail for one.
-    return asking, TurnOptions(Sampling(seed=options.sampling.seed), no_calls, truncate=True, owner=options.owner)
+    return asking, TurnOptions(Sampling(seed=options.sampling.seed), no_calls, truncate="least", owner=options.owner)
 
 
 def sealed_summary(
-    events: Sequence[Event], answering: Sequence[Item] | None, sealer: Sealer, owner: str
+    events: Sequence[Event], answering: Sequence[Item] | None, context_length: int, sealer: Sealer, owner: str
 ) -> tuple[str, Usage]:
     """`answering` is the conversation whose turn goes on after the summary, if one does."""
     finished = events[-1]
     text = "".join(event.text for event in events if isinstance(event, Text) and event.kind is not Kind.REASONING)
     if not isinstance(finished, Finished) or finished.reason == "length" or not text.strip():
         raise BrokenPromise("The model wrote no complete summary, so the conversation was not compacted.")
-    open_request = None
-    if answering is not None:
-        latest = takewhile(lambda item: isinstance(item, UserText | Instruction), reversed(answering))
-        open_request = [item.text for item in latest if isinstance(item, UserText)][::-1]
-    return sealer.to_blob(msgspec.json.encode(_Summary(text, open_request)), _PURPOSE, owner), finished.usage
+    latest = takewhile(lambda item: isinstance(item, UserText | Instruction), reversed(answering or ()))
+    open_request = [item.text for item in latest if isinstance(item, UserText) and not item.is_summary][::-1]
+    # At about four characters a token, an eighth of the context.
+    summary = _Summary(text, open_request, context_length // 2 if answering is None else 0)
+    return sealer.to_blob(msgspec.json.encode(summary), _PURPOSE, owner), finished.usage
 
 
 def replayed(before: Sequence[Item], blob: str, sealer: Sealer, owner: str) -> list[Item]:
@@ -60,11 +63,12 @@ def replayed(before: Sequence[Item], blob: str, sealer: Sealer, owner: str) -> l
         message = "A compaction item can't be read: it is damaged, or was made under another API key or server secret."
         raise InvalidRequest(message, param="input")
     summary = msgspec.json.decode(data, type=_Summary)
-    keeps_requests = summary.open_request is None
-    kept = [
-        item
-        for item in before
-        if isinstance(item, Instruction)
-        or (keeps_requests and isinstance(item, UserText) and not item.text.startswith(_LEAD))
-    ]
-    return [*kept, UserText(_LEAD + summary.text), *map(UserText, summary.open_request or ())]
+    kept: list[Item] = []
+    chars_left = summary.kept_chars
+    for item in reversed(before):
+        if isinstance(item, Instruction):
+            kept.append(item)
+        elif isinstance(item, UserText) and not item.is_summary:
+            chars_left -= len(item.text) + _HEADER_CHARS
+            kept += [item] if chars_left >= 0 else []
+    return [*reversed(kept), UserText(_LEAD + summary.text, is_summary=True), *map(UserText, summary.open_request)]

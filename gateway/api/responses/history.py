@@ -13,11 +13,15 @@ REASONING = "reasoning"
 
 
 def conversation_items(items: Sequence[Json], sealer: Sealer, owner: str) -> list[Item]:
+    last_summary = max((at for at, item in enumerate(items) if item["type"] == "compaction"), default=None)
+    answered = {item.get("call_id") for item in items if item["type"].endswith("_output")}
     lowered: list[Item] = []
-    for item in items:
-        if item["type"] == "compaction":
+    for at, item in enumerate(items):
+        # Half a call that nobody ran would show the model a broken one as its own habit.
+        is_half_call = item.get("status") == "incomplete" and "call_id" in item and item["call_id"] not in answered
+        if at == last_summary:
             lowered = compaction.replayed(lowered, item["encrypted_content"], sealer, owner)
-        else:
+        elif not is_half_call:
             lowered += _lowered(item, sealer, owner)
     return lowered
 
@@ -30,6 +34,8 @@ def _lowered(item: Json, sealer: Sealer, owner: str) -> Iterator[Item]:
             yield UserText(text) if item["role"] == "user" else Instruction(text)
         elif text.strip():
             yield AssistantText(text, is_preamble=item.get("phase") == "commentary")
+    elif kind == "current_time_reminder":
+        yield Instruction(f"Current time: {item['current_time']}")
     elif kind == "reasoning":
         if text := _text(item.get("content")) or _unsealed(item.get("encrypted_content"), sealer, owner):
             yield Reasoning(text)

@@ -3,6 +3,9 @@
 import secrets
 from collections.abc import Sequence
 
+import msgspec
+
+from gateway.api.body import check_size, count_values
 from gateway.api.fields import Json
 from gateway.errors import NotFound
 from gateway.store.items import STORABLE_ID
@@ -31,6 +34,11 @@ async def resolved(given: str | Sequence[Json] | None, store: Store, owner: str)
     if lost := wanted - found.keys():
         message = f"Item {min(lost)[:200]!r} not found. Items of a response with store: false can't be referred to."
         raise NotFound(message, param="input")
+    # A reference is short, but counts as the item that it stands for.
+    encoded = {item_id: msgspec.json.encode(item) for item_id, item in found.items()}
+    weights = {item_id: (len(raw), count_values(raw)) for item_id, raw in encoded.items()}
+    referred = [weights[item["id"]] for item in given or () if item["type"] == "item_reference"]
+    check_size(sum(size for size, _ in referred), sum(values for _, values in referred), "What the input refers to")
     return [found[item["id"]] if item["type"] == "item_reference" else item for item in given or ()]
 
 
@@ -51,7 +59,11 @@ def storable(items: Sequence[Json]) -> list[Json]:
 
 def _filled_in(item: Json) -> Json:
     kind = item["type"]
-    if item.get("status") not in (*_STATUSES, "failed") and kind not in ("compaction", "additional_tools"):
+    if item.get("status") not in (*_STATUSES, "failed") and kind not in (
+        "compaction",
+        "additional_tools",
+        "current_time_reminder",
+    ):
         item["status"] = "completed"
     if kind == "message":
         parts = [{"type": "text", "text": item["content"]}] if isinstance(item["content"], str) else item["content"]
@@ -72,7 +84,7 @@ def _filled_in(item: Json) -> Json:
 def _listed_part(part: Json, is_output: bool) -> Json:
     if "text" in part:
         return (
-            {"annotations": [], **part, "type": "output_text"}
+            {**part, "type": "output_text", "annotations": part.get("annotations") or []}
             if is_output
             else {"type": "input_text", "text": part["text"]}
         )

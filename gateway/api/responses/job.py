@@ -58,7 +58,7 @@ class Job(Struct):
         if plan and self.compacts:
             answering = self.afterwards[0].items if self.afterwards else None
             blob, usage = compaction.sealed_summary(
-                await whole_turn(plan, 0, 1), answering, self.store.sealer, self.owner
+                await whole_turn(plan, 0, 1), answering, plan.engine.context_length, self.store.sealer, self.owner
             )
             yield Compacted({"id": new_item_id("compaction"), "type": "compaction", "encrypted_content": blob}, usage)
             if self.afterwards:

@@ -45,7 +45,7 @@ def options_of(request: ResponsesRequest, toolset: Toolset, owner: str, response
         max_tokens=request.max_output_tokens,
         reasoning_budget=request.thinking_token_budget if budget is None else budget,
         stop=request.stop_strings(),
-        truncate=request.truncation == "auto",
+        truncate="in steps" if request.truncation == "auto" else None,
         owner=owner,
         response_id=response_id if request.is_stored else None,
     )
@@ -76,6 +76,7 @@ def opening_response(request: ResponsesRequest, response_id: str, model: str, ef
         "parallel_tool_calls": request.parallel_tool_calls is not False,
         "reasoning": {
             "effort": EFFORTS.get(reasoning.effort or "", effort),
+            "context": "all_turns" if reasoning.context == "all_turns" else "current_turn",
             "summary": None if reasoning.summary == "none" else reasoning.summary,
         },
         "service_tier": "default",

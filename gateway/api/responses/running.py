@@ -38,7 +38,8 @@ class Running:
                         self.stop(ended)
 
     def stop(self, response_id: str) -> None:
-        """Frees the engine of a background response, if it runs here."""
+        """Frees the response's engine, if it runs here."""
+        self._leased.discard(response_id)
         if producer := self._producers.get(response_id):
             producer.cancel()
 
@@ -63,8 +64,11 @@ class Running:
                 yield writer.opening()
                 try:
                     async for step in steps:
+                        if job.origin and job.id not in self._leased:
+                            raise NotFound("The response was deleted, or given up for dead, while it ran.")
                         yield job.written(step)
                 except Exception as error:
+                    await steps.aclose()
                     job.fail(error)
                 try:
                     # The client hears of the end only once it is durable.

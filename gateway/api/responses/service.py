@@ -1,7 +1,6 @@
 """From a request, over any transport, to a job that is ready to run."""
 
 import asyncio
-from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -47,7 +46,7 @@ class Service:
         self.running = Running(store.responses)
 
     async def count(self, request: ResponsesRequest, owner: str) -> int:
-        lowered = await self._lower(request, owner, {})
+        lowered = await self._lower(request, owner)
         return await self._planner.count(lowered.conversation, lowered.options)
 
     async def prepare(
@@ -57,10 +56,10 @@ class Service:
         *,
         compact: bool = False,
         generate: bool = True,
-        remembered: Mapping[str, list[Json]] | None = None,
+        earlier: list[Json] | None = None,
     ) -> Job:
-        """`remembered` has the items of responses that are not stored but can be continued, as on a WebSocket."""
-        lowered = await self._lower(request, owner, remembered or {})
+        """`earlier` has the items of a previous response that is at hand and not stored, as on a WebSocket."""
+        lowered = await self._lower(request, owner, earlier)
         conversation, options, origin = lowered.conversation, lowered.options, lowered.origin
         if generate and not conversation.items:
             raise missing("input")
@@ -73,39 +72,40 @@ class Service:
         elif request.context_management:
             usual = int(lowered.model.context_length * _USUAL_COMPACTION_SHARE)
             threshold = min(request.context_management[0].compact_threshold or usual, lowered.model.context_length - 1)
-            if await self._planner.count(conversation, replace(options, truncate=False)) > threshold:
+            if await self._planner.count(conversation, replace(options, truncate=None)) > threshold:
                 job.compacts, job.afterwards = True, (conversation, options)
         turn = compaction.summary_turn(conversation, options) if job.compacts else (conversation, options)
         job.plan = await self._planner.plan(*turn)
         return job
 
-    async def _lower(self, request: ResponsesRequest, owner: str, remembered: Mapping[str, list[Json]]) -> _Lowered:
+    async def _lower(self, request: ResponsesRequest, owner: str, earlier: list[Json] | None = None) -> _Lowered:
         lowering.check(request)
         model = await self._catalog.find(request.model)
-        inputs = await resolved(request.input, self.store, owner)
-        earlier, origin = await self._earlier(request, Origin(owner, inputs), remembered)
-        context = [*earlier, *(item for item in inputs if item["type"] != "compaction_trigger")]
-        toolset, response_id = Toolset(request, context), new_id("resp")
-        if len(context) > _QUICK_ITEMS:
-            items = await asyncio.to_thread(conversation_items, context, self.store.sealer, owner)
-        else:
-            items = conversation_items(context, self.store.sealer, owner)
-        conversation = lowering.conversation_of(request, items, toolset)
-        options = lowering.options_of(request, toolset, owner, response_id)
-        return _Lowered(response_id, model, context, origin, toolset, conversation, options)
+        origin = Origin(owner, await resolved(request.input, self.store, owner))
+        if earlier is None:
+            earlier, origin = await self._stored_context(request, origin)
+        context = [*earlier, *(item for item in origin.inputs if item["type"] != "compaction_trigger")]
 
-    async def _earlier(
-        self, request: ResponsesRequest, origin: Origin, remembered: Mapping[str, list[Json]]
-    ) -> tuple[list[Json], Origin]:
+        def lower() -> _Lowered:
+            toolset, response_id = Toolset(request, context), new_id("resp")
+            conversation = lowering.conversation_of(
+                request, conversation_items(context, self.store.sealer, owner), toolset
+            )
+            options = lowering.options_of(request, toolset, owner, response_id)
+            return _Lowered(response_id, model, context, origin, toolset, conversation, options)
+
+        # What comes from the store has no limit on its size.
+        return await asyncio.to_thread(lower) if earlier or len(context) > _QUICK_ITEMS else lower()
+
+    async def _stored_context(self, request: ResponsesRequest, origin: Origin) -> tuple[list[Json], Origin]:
         if conversation_id := request.conversation_id:
             items, length = await self.store.conversations.history(origin.owner, conversation_id)
-            return items, replace(origin, conversation_id=conversation_id, conversation_length=length)
-        if not (parent_id := request.previous_response_id):
-            return [], origin
-        if (items_at_hand := remembered.get(parent_id)) is not None:
-            # There is no stored parent to point to, so a stored response holds all of it.
-            return items_at_hand, replace(origin, inputs=[*items_at_hand, *origin.inputs])
-        return await self.store.responses.history(origin.owner, parent_id), replace(origin, parent_id=parent_id)
+            return items, replace(
+                origin, conversation_id=conversation_id, conversation_length=length, conversation_items=len(items)
+            )
+        if parent_id := request.previous_response_id:
+            return await self.store.responses.history(origin.owner, parent_id), replace(origin, parent_id=parent_id)
+        return [], origin
 
     def _writer(self, request: ResponsesRequest, lowered: _Lowered, owner: str) -> ResponseWriter:
         settings, sealer = self._settings, self.store.sealer

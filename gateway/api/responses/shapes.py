@@ -4,7 +4,7 @@ import functools
 import operator
 from typing import Annotated, Any, Literal, Required, get_args, get_type_hints
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, with_config
 from typing_extensions import TypedDict
 
 from gateway import limits
@@ -25,7 +25,12 @@ def _one_of(kind: str, *shapes: Any) -> Any:
     return Annotated[members, Discriminator(tag_of, custom_error_type="unknown_type", custom_error_message=message)]
 
 
-class FunctionTool(TypedDict, total=False):
+@with_config(extra="ignore")
+class _Shape(TypedDict):
+    """Without its own config, a shape would keep unknown fields as the request does, unchecked."""
+
+
+class FunctionTool(_Shape, total=False):
     type: Required[Literal["function"]]
     name: Required[str]
     description: str | None
@@ -34,17 +39,17 @@ class FunctionTool(TypedDict, total=False):
     defer_loading: bool | None
 
 
-class TextInput(TypedDict):
+class TextInput(_Shape):
     type: Literal["text"]
 
 
-class GrammarInput(TypedDict):
+class GrammarInput(_Shape):
     type: Literal["grammar"]
     syntax: Literal["lark", "regex"]
     definition: str
 
 
-class CustomTool(TypedDict, total=False):
+class CustomTool(_Shape, total=False):
     type: Required[Literal["custom"]]
     name: Required[str]
     description: str | None
@@ -55,37 +60,38 @@ class CustomTool(TypedDict, total=False):
 NamespaceMember: Any = _one_of("a tool in a namespace", FunctionTool, CustomTool)
 
 
-class NamespaceTool(TypedDict, total=False):
+class NamespaceTool(_Shape, total=False):
     type: Required[Literal["namespace"]]
     name: Required[str]
     description: str | None
     tools: Required[Annotated[list[NamespaceMember], Field(fail_fast=True)]]
 
 
-class ToolSearchTool(TypedDict, total=False):
+class ToolSearchTool(_Shape, total=False):
     type: Required[Literal["tool_search"]]
     execution: Literal["client", "server"] | None
     description: str | None
     parameters: dict[str, Any] | None
 
 
-class Skill(TypedDict):
+class Skill(_Shape):
     name: str
     description: str
     path: str
 
 
-class ShellEnvironment(TypedDict, total=False):
+class ShellEnvironment(_Shape, total=False):
     type: Required[str]
     skills: list[Skill] | None
 
 
-class ClientTool(TypedDict, total=False):
+class ClientTool(_Shape, total=False):
     type: Required[Literal["shell", "local_shell", "apply_patch"]]
     environment: ShellEnvironment | None
 
 
-class HostedTool(TypedDict):
+@with_config(extra="allow")
+class HostedTool(_Shape):
     type: HostedType
 
 
@@ -93,22 +99,24 @@ AnyTool: Any = _one_of("a tool", FunctionTool, CustomTool, NamespaceTool, ToolSe
 Tools = Annotated[list[AnyTool], Field(max_length=limits.TOOLS, fail_fast=True)]
 
 
-class TextPart(TypedDict, total=False):
+class TextPart(_Shape, total=False):
     type: Required[Literal["input_text", "output_text", "text", "summary_text", "reasoning_text"]]
     text: Required[str]
+    annotations: list[Any] | None
 
 
-class RefusalPart(TypedDict):
+class RefusalPart(_Shape):
     type: Literal["refusal"]
     refusal: str
 
 
-class AttachedPart(TypedDict, total=False):
+class AttachedPart(_Shape, total=False):
     """Images, audio and binary files reach the model as a note that they could not be read."""
 
     type: Required[Literal["input_image", "input_file", "input_audio", "input_video"]]
     detail: str | None
     image_url: Any
+    input_audio: Any
     filename: str | None
     file_data: str | None
     file_id: str | None
@@ -120,13 +128,13 @@ Parts = Annotated[list[Part], Field(fail_fast=True)]
 TextParts = Annotated[list[TextPart], Field(fail_fast=True)]
 
 
-class _Item(TypedDict, total=False):
+class _Item(_Shape, total=False):
     id: str | None
     status: str | None
 
 
 class MessageItem(_Item, total=False):
-    type: Literal["message"]
+    type: Literal["message", None]
     role: Required[Literal["system", "developer", "user", "assistant"]]
     content: Required[str | Parts]
     phase: Literal["commentary", "final_answer"] | None
@@ -182,12 +190,12 @@ class OutputItem(_Item, total=False):
     output: str | Parts | None
 
 
-class Outcome(TypedDict, total=False):
+class Outcome(_Shape, total=False):
     type: Required[Literal["exit", "timeout"]]
     exit_code: int | None
 
 
-class CommandOutput(TypedDict):
+class CommandOutput(_Shape):
     stdout: str
     stderr: str
     outcome: Outcome
@@ -216,7 +224,12 @@ class TriggerItem(_Item):
     type: Literal["compaction_trigger"]
 
 
-class ReferenceItem(TypedDict, total=False):
+class TimeItem(_Item):
+    type: Literal["current_time_reminder"]
+    current_time: str
+
+
+class ReferenceItem(_Shape, total=False):
     type: Literal["item_reference", None]
     id: Required[str]
 
@@ -231,6 +244,6 @@ class SearchTraceItem(_Item, total=False):
 AnyItem: Any = _one_of(
     "an item",
     *(MessageItem, ReasoningItem, FunctionCallItem, CustomCallItem, ShellCallItem, PatchCallItem, SearchCallItem),
-    *(OutputItem, ShellOutputItem, ToolsItem, CompactionItem, TriggerItem, ReferenceItem, SearchTraceItem),
+    *(OutputItem, ShellOutputItem, ToolsItem, CompactionItem, TriggerItem, TimeItem, ReferenceItem, SearchTraceItem),
 )
 Items = Annotated[list[AnyItem], Field(max_length=limits.MESSAGES, fail_fast=True)]

@@ -31,6 +31,10 @@ class Toolset:
         self._request = request
         self._tools: dict[str, Tool] = {}
         self._declared: dict[str, Declared] = {}
+        choice = request.tool_choice
+        self._chosen = (
+            set() if choice is None or isinstance(choice, str) else {each.name for each in choice.tools or [choice]}
+        )
         self.echo = [_echoed(tool) for tool in request.tools or () if not _is_hosted(tool)]
         added = [tool for item in items if item["type"] == "additional_tools" for tool in item["tools"]]
         found = [tool for item in items if item["type"] == "tool_search_output" for tool in item["tools"]]
@@ -81,7 +85,7 @@ class Toolset:
         # A namespace's description is shown once, with its first tool.
         about = f"{namespace}: {tool['description']}\n" if namespace and tool.get("description") else ""
         for member in tool["tools"] if namespace is not None else [tool]:
-            if defers and member.get("defer_loading"):
+            if defers and member.get("defer_loading") and member["name"] not in self._chosen:
                 continue
             lowered, about = _lowered(member, namespace, about), ""
             if lowered.name in self._tools and not replaces:
@@ -93,7 +97,11 @@ class Toolset:
 
 
 def names_in(tools: Sequence[Json]) -> list[str]:
-    groups = [(tool["name"], tool["tools"]) if tool["type"] == "namespace" else (None, [tool]) for tool in tools]
+    groups = [
+        (tool["name"], tool["tools"]) if tool["type"] == "namespace" else (None, [tool])
+        for tool in tools
+        if not _is_hosted(tool)
+    ]
     return [
         qualified(member.get("name", member["type"]), namespace) for namespace, members in groups for member in members
     ]

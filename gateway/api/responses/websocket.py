@@ -1,14 +1,17 @@
-"""Responses over a WebSocket: one `response.create` after another, each answered with its events."""
+"""Responses over a WebSocket. Each `response.create` is answered with its events, in order within its `stream_id`."""
 
 import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Coroutine
 from contextlib import aclosing
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from gateway.api.body import parse_body
+from gateway import limits
+from gateway.api.body import check_size, parse_body
 from gateway.api.delivery import KEEP_ALIVE_SECONDS
 from gateway.api.errors import as_gateway_error
 from gateway.api.fields import Json
@@ -16,38 +19,37 @@ from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.api.responses.writer import error_event
-from gateway.errors import Overloaded, Unsupported
+from gateway.errors import InvalidRequest, Overloaded, Unsupported
 from gateway.store.responses import RUNNING
 
-_WAITING_REQUESTS = 8
-_LANES = 32
+Lane = str | None
+
+_CANT_STEER = {
+    "type": "invalid_request_error",
+    "code": "steering_not_supported",
+    "message": "Steering is not supported.",
+}
 
 
 class _Create(ResponsesRequest):
     type: Literal["response.create"]
     generate: bool | None = None
-    stream_id: Annotated[str, Field(max_length=256)] | None = None
+    stream_id: str | None = None
 
 
-class _Steer(msgspec.Struct):
-    type: Literal["response.steer"]
-    previous_response_id: str
-    input: msgspec.Raw
+class _Envelope(msgspec.Struct):
+    """What routes a message, even one that turns out to be invalid."""
+
+    type: str = ""
+    stream_id: Annotated[str, msgspec.Meta(max_length=256)] | None = None
+    previous_response_id: str | None = None
+    input: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def _steering_refusal(raw: bytes) -> Json | None:
-    try:
-        steer = msgspec.json.decode(raw, type=_Steer)
-        raw.decode()
-    except (ValueError, RecursionError):
-        return None
-    error = {
-        "type": "invalid_request_error",
-        "code": "steering_not_supported",
-        "message": "This model can't be steered.",
-    }
-    returned = {"previous_response_id": steer.previous_response_id, "input": steer.input}
-    return {"type": "response.steer.failed", "sequence_number": 0, "error": error, "steer": returned}
+class _Remembered(msgspec.Struct):
+    response_id: str
+    items: list[Json]
+    size: int
 
 
 class Session:
@@ -55,76 +57,110 @@ class Session:
         self._socket = socket
         self._service = service
         self._owner = owner
-        self._waiting: asyncio.Queue[bytes] = asyncio.Queue(_WAITING_REQUESTS)
-        # For each `stream_id`, its last response if that was not stored, with all its items.
-        self._latest: dict[str | None, tuple[str, list[Json]]] = {}
-        self._job: Job | None = None
-        self._lane: str | None = None
+        # A lane is here while it has requests; the first of them is running.
+        self._lanes: dict[Lane, deque[bytes]] = {}
+        self._jobs: dict[Lane, Job] = {}
+        # Each lane's last response, if that was not stored.
+        self._latest: dict[Lane, _Remembered] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._sending = asyncio.Lock()
 
     async def run(self) -> None:
+        """Reads on while responses run, so that a hang-up frees the engine at once."""
         await self._socket.accept()
-        tasks = [asyncio.create_task(work) for work in (self._listen(), self._answer(), self._keep_alive())]
+        self._spawn(self._keep_alive())
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            while (message := await self._socket.receive())["type"] == "websocket.receive":
+                await self._accept(message.get("bytes") or (message.get("text") or "").encode())
         finally:
-            for task in tasks:
+            for task in self._tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _listen(self) -> None:
-        """Reads on while a response runs, so that a hang-up frees the engine at once."""
-        while (message := await self._socket.receive())["type"] == "websocket.receive":
-            raw = message.get("bytes") or (message.get("text") or "").encode()
-            if refusal := _steering_refusal(raw):
-                await self._socket.send_text(msgspec.json.encode(refusal).decode())
-            elif self._waiting.full():
-                error = Overloaded(f"{_WAITING_REQUESTS} requests are waiting on this connection already.")
-                await self._socket.send_text(msgspec.json.encode(error_event(error, 0)).decode())
-            else:
-                self._waiting.put_nowait(raw)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
-    async def _answer(self) -> None:
-        while True:
-            raw, self._lane = await self._waiting.get(), None
+    async def _accept(self, raw: bytes) -> None:
+        try:
+            envelope = msgspec.json.decode(raw.decode(), type=_Envelope)
+        except (ValueError, RecursionError) as error:
+            await self._send(None, [error_event(InvalidRequest(f"The message is not a valid event: {error}."), 0)])
+            return
+        lane, waiting = envelope.stream_id, [each for queue in self._lanes.values() for each in queue]
+        if envelope.type == "response.steer":
+            steer = {"previous_response_id": envelope.previous_response_id, "input": envelope.input}
+            await self._send(
+                None, [{"type": "response.steer.failed", "sequence_number": 0, "error": _CANT_STEER, "steer": steer}]
+            )
+        elif len(waiting) >= limits.SOCKET_REQUESTS or sum(map(len, waiting)) > limits.SOCKET_BYTES:
+            await self._send(lane, [error_event(Overloaded("Too many requests are open on this connection."), 0)])
+        elif lane in self._lanes:
+            self._lanes[lane].append(raw)
+        else:
+            self._lanes[lane] = deque([raw])
+            self._spawn(self._work_off(lane))
+
+    async def _work_off(self, lane: Lane) -> None:
+        queue = self._lanes[lane]
+        while queue:
             try:
-                await self._respond(parse_body(raw, _Create))
-            except WebSocketDisconnect:
-                return
+                await self._respond(lane, parse_body(queue[0], _Create))
             except Exception as error:
-                await self._send([error_event(as_gateway_error(error), 0)])
+                await self._send(lane, [error_event(as_gateway_error(error), 0)])
+            queue.popleft()
+        del self._lanes[lane]
 
-    async def _respond(self, request: _Create) -> None:
-        self._lane = request.stream_id
-        remembered = dict(self._latest.values())
-        if self._lane in self._latest and self._latest[self._lane][0] == request.previous_response_id:
-            # Open Responses has a response forgotten once a turn that continues it has failed.
-            del self._latest[self._lane]
+    async def _respond(self, lane: Lane, request: _Create) -> None:
         if request.background:
             raise Unsupported("'background' is not supported on a WebSocket.", param="background")
-        job = await self._service.prepare(
-            request, self._owner, generate=request.generate is not False, remembered=remembered
+        parent = next(
+            (each for each in self._latest.values() if each.response_id == request.previous_response_id), None
         )
+        if parent:
+            if request.store:
+                raise InvalidRequest("A response that continues one with store: false can't be stored.", param="store")
+            request.store = False
+            if self._latest.get(lane) is parent:
+                # Open Responses has a response forgotten once a turn that continues it has failed.
+                del self._latest[lane]
+        generate = request.generate is not False
+        job = await self._service.prepare(
+            request, self._owner, generate=generate, earlier=parent.items if parent else None
+        )
+        size = 0 if job.origin else len(msgspec.json.encode(job.context))
+        check_size(size, subject="The conversation")
         try:
             async with aclosing(self._service.running.stream(job)) as batches:
                 async for events in batches:
-                    self._job = job
-                    await self._send(events)
+                    self._jobs[lane] = job
+                    if not job.origin and job.writer.response["status"] in ("completed", "incomplete"):
+                        # Before the client hears of the end, since it may go on from another lane at once.
+                        self._remember(lane, _Remembered(job.id, [*job.context, *job.writer.response["output"]], size))
+                    await self._send(lane, events)
         finally:
-            self._job = None
-        if job.origin is None and job.writer.response["status"] != "failed":
-            self._latest[self._lane] = job.id, [*job.context, *job.writer.response["output"]]
-            if len(self._latest) > _LANES:
-                del self._latest[next(iter(self._latest))]
+            self._jobs.pop(lane, None)
+
+    def _remember(self, lane: Lane, response: _Remembered) -> None:
+        self._latest.pop(lane, None)
+        self._latest[lane] = response
+        while (
+            len(self._latest) > limits.SOCKET_REQUESTS
+            or sum(each.size for each in self._latest.values()) > limits.SOCKET_BYTES
+        ):
+            del self._latest[next(iter(self._latest))]
 
     async def _keep_alive(self) -> None:
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
-            if self._job and self._job.writer.response["status"] == RUNNING:
-                await self._send(self._job.writer.keep_alive())
+            for lane in list(self._jobs):
+                if (job := self._jobs.get(lane)) and job.writer.response["status"] == RUNNING:
+                    await self._send(lane, job.writer.keep_alive())
 
-    async def _send(self, events: list[Json]) -> None:
+    async def _send(self, lane: Lane, events: list[Json]) -> None:
+        # The lock is fair, so events go out in the order of their numbers. `run` deals with a client that has gone.
         async with self._sending:
-            for event in events:
-                tagged = event if self._lane is None else event | {"stream_id": self._lane}
-                await self._socket.send_text(msgspec.json.encode(tagged).decode())
+            with contextlib.suppress(WebSocketDisconnect, RuntimeError):
+                for event in events:
+                    tagged = event if lane is None else event | {"stream_id": lane}
+                    await self._socket.send_text(msgspec.json.encode(tagged).decode())

@@ -21,8 +21,8 @@ from gateway.harmony.grammar.regex import from_regex, repeat
 
 _MOST_CHARS = 20_000
 _TOKEN = re.compile(
-    r"""[ \t\r]+|(?://|\#)[^\n]*|\n\s*(?=\|)
-    |(?P<token>"(?:[^"\\\n]|\\.)*"i?|/(?:[^/\\\n]|\\.)+/[a-z]*|%?[A-Za-z_]\w*|\d+|->|\.\.|.)""",
+    r"""[ \t\r]+|(?://|\#)[^\n]*|\n\s*+(?=\|)
+    |(?P<token>"(?:[^"\\\n]|\\.)*"i?|/(?:[^/\\\n]|\\.)+/[a-z]*|%?[A-Za-z_]\w*|\d+|->|\.\.|\n\s*+|.)""",
     re.VERBOSE | re.DOTALL,
 )
 _COMMON = {
@@ -69,7 +69,9 @@ def _inlined(node: Node, waiting: dict[Rule, Node], done: dict[Rule, Node]) -> N
 
 class _Reader:
     def __init__(self, definition: str) -> None:
-        self._tokens = [found["token"] for found in _TOKEN.finditer(definition + "\n") if found["token"]][::-1]
+        self._tokens = [
+            found["token"].strip() or "\n" for found in _TOKEN.finditer(definition + "\n") if found["token"]
+        ][::-1]
 
     def rules(self) -> dict[Rule, Node]:
         rules = {}

@@ -15,6 +15,7 @@ def upgrade() -> None:
         Column("parent_id", Text),
         Column("conversation_id", Text, index=True),
         Column("conversation_length", BigInteger),
+        Column("conversation_items", BigInteger),
         Column("status", Text, nullable=False),
         Column("body", LargeBinary, nullable=False),
         Column("lease_until", Double),
