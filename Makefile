@@ -15,8 +15,9 @@ endif
 run: .venv/runtime-installed
 	$(BIN)/harmony-gateway serve $(or $(ENGINE),--demo) $(ARGS)
 
+# Many tests only wait, so more workers than cores still help.
 test: .venv/dev-installed $(TOOLS)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -35,9 +35,8 @@ def main():
             with Site(engine, location).replica() as gateway:
                 chain = [None]
                 for number in range(200):
-                    chain.append(
-                        gateway.respond(input=f"{number}" + " word" * 50, previous_response_id=chain[-1])["id"]
-                    )
+                    text = f"{number}" + " word" * 50
+                    chain.append(gateway.respond(input=text, previous_response_id=chain[-1])["id"])
                 print(name, "store: false:", measure(gateway, store=False))
                 print(name, "stored:", measure(gateway))
                 for turns in (20, 200):

@@ -23,7 +23,7 @@ def shows(engine, *texts):
 
 def test_the_compact_route(gateway, engine):
     engine.say(SUMMARY)
-    reply = gateway.responses("POST", "/compact", input=HISTORY, tools=[function()])
+    reply = gateway.responses("POST", "/compact", model="gpt-oss-20b", input=HISTORY, tools=[function()])
     assert CompactedResponse.model_validate({**reply, "output": reply["output"][-1:]}).usage.output_tokens == len(
         ids(SUMMARY)
     )
@@ -71,12 +71,15 @@ def test_an_item_that_cant_be_read_is_refused(site, engine):
 @pytest.mark.parametrize("reply", [Say(SUMMARY[:-10], "length"), "<|return|>"])
 def test_half_a_summary_is_an_error(gateway, engine, reply):
     engine.say(reply)
-    assert "not compacted" in gateway.responses("POST", "/compact", 502, input=HISTORY)["error"]["message"]
+    assert (
+        "not compacted"
+        in gateway.responses("POST", "/compact", 502, model="gpt-oss-20b", input=HISTORY)["error"]["message"]
+    )
 
 
 def test_a_conversation_that_has_overflowed_can_still_be_compacted():
     with ScriptedEngine(context=1000) as engine, Gateway("--backend", engine.url) as gateway:
-        gateway.responses("POST", "/compact", input=[*HISTORY, *HISTORY[2:]])
+        gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[*HISTORY, *HISTORY[2:]])
         assert shows(engine, "Fix the parser.", "A long listing.") == [1, 1]
 
 
@@ -86,7 +89,7 @@ def test_a_conversation_that_fits_is_summarised_whole(gateway, engine):
         [{"role": "user", "content": f"Turn {number};"}, {"role": "assistant", "content": " x" * 1000}]
         for number in range(122)
     ]
-    gateway.responses("POST", "/compact", input=[item for turn in turns for item in turn])
+    gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[item for turn in turns for item in turn])
     assert engine.prompt().count("Turn ") == 122 and len(engine.requests[0]["prompt"]) > 123_000
 
 
@@ -94,7 +97,7 @@ def test_the_result_is_usable_however_much_the_user_wrote():
     with ScriptedEngine(context=2000) as engine, Gateway("--backend", engine.url) as gateway:
         engine.say(SUMMARY)
         items = [{"role": "user", "content": f"Turn {number};" + " word" * 100} for number in range(40)]
-        output = gateway.responses("POST", "/compact", input=items)["output"]
+        output = gateway.responses("POST", "/compact", model="gpt-oss-20b", input=items)["output"]
         gateway.respond(input=[*output, NEXT_REQUEST])
         assert shows(engine, "Turn 0;", "Turn 39;", "half fixed") == [0, 1, 1]
         gateway.respond(input=[*output, *items], truncation="auto")

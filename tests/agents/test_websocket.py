@@ -98,15 +98,62 @@ def test_a_hang_up_frees_the_engine(gateway, engine):
     wait_for(lambda: engine.open_replies == 0, 5)
 
 
-def test_steering_is_refused_in_its_own_terms(gateway):
+def steered(connection, until, request=None, **steer):
+    """The events from the steering of a new response up to one of the type `until`."""
+    connection.response.create(input="Plan it.", instructions="The rule.", store=False, **request or {})
+    response_id = connection.recv().response.id
+    connection.send({"type": "response.steer", "previous_response_id": response_id, "input": "Go left.", **steer})
+    return response_id, read_to(connection, until)
+
+
+def read_to(connection, until):
+    events = [connection.recv()]
+    while events[-1].type != until:
+        events.append(connection.recv())
+    for event in events:
+        type(event).model_validate(event.to_dict())
+    return events
+
+
+def test_steering_brings_a_successor(gateway, engine):
+    engine.say(Say(answer("Straight on."), pace=0.03), answer("Left."))
     with gateway.sdk.responses.connect() as connection:
-        connection.send({"type": "response.steer", "previous_response_id": "resp_1", "input": "Left"})
-        event = connection.recv()
-    assert (event.type, event.error.code, event.steer.input) == (
-        "response.steer.failed",
-        "steering_not_supported",
-        "Left",
+        first, events = steered(connection, "response.completed")
+        successor = read_to(connection, "response.completed")[-1].response
+    assert "response.steer.accepted" in [event.type for event in events]
+    assert [event.sequence_number for event in events] == list(range(1, len(events) + 1))
+    assert (successor.previous_response_id, successor.instructions, successor.output_text) == (
+        first,
+        "The rule.",
+        "Left.",
     )
+    assert engine.prompt().endswith("Straight on.<|end|><|start|>user<|message|>Go left.<|end|><|start|>assistant")
+
+
+def test_steering_waits_for_a_tools_result(gateway, engine):
+    engine.say(Say(call("get_weather", "{}"), pace=0.03), answer("Left."))
+    with gateway.sdk.responses.connect() as connection:
+        first, events = steered(connection, "response.steer.pending", {"tools": [function()]})
+        (stub,) = events[-1].required_input
+        connection.response.create(input=[{**stub.to_dict(), "output": "sleet"}], previous_response_id=first)
+        read_to(connection, "response.completed")
+    assert len(engine.requests) == 2 and engine.prompt().count("Go left.") == engine.prompt().count("sleet") == 1
+
+
+@pytest.mark.parametrize(
+    ("steer", "fault", "code"),
+    [
+        ({"previous_response_id": "resp_none"}, None, "response_not_found"),
+        ({"model": "gpt-oss-20b"}, None, "invalid_input"),
+        ({}, "error", "response_not_active"),
+    ],
+)
+def test_steering_that_fails_returns_its_input(gateway, engine, steer, fault, code):
+    engine.say(Say(THOUGHT * 2, pace=0.03, fault=fault))
+    with gateway.sdk.responses.connect() as connection:
+        failure = steered(connection, "response.steer.failed", **steer)[1][-1]
+    assert (failure.error.code, failure.steer.input) == (code, "Go left.")
+    wait_for(lambda: engine.open_replies == 0, 5)
 
 
 def test_a_conversation_on_a_socket_has_the_size_limit_too(gateway):

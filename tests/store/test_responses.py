@@ -104,7 +104,7 @@ def test_another_key_finds_nothing_by_any_route(site, engine):
         attempts += [("POST", path, {"input": "x", "conversation": conversation})]
         attempts += [("POST", path, {"input": [{"id": each}]}) for each in (item, response["output"][0]["id"])]
     for method, path, body in attempts:
-        assert as_other(site.second, method, path, **body).status_code == 404, (method, path, body)
+        assert as_other(site.second, method, path, model="gpt-oss-20b", **body).status_code == 404, (method, path, body)
     assert not engine.requests and site.first.responses("GET", f"/{response['id']}") == response
     assert len(site.first.sdk.conversations.items.list(conversation).data) == 1
 

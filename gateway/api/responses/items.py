@@ -23,23 +23,31 @@ def new_item_id(kind: str) -> str:
     return new_id(_PREFIXES.get(kind, "item"))
 
 
-async def resolved(given: str | Sequence[Json] | None, store: Store, owner: str) -> list[Json]:
-    """Each item with its `type`, and a copy of the stored item in place of each reference."""
+def as_items(given: str | list[Json] | None) -> list[Json]:
+    """Each item with its `type`."""
     if isinstance(given, str):
         return [{"type": "message", "role": "user", "content": given}]
     for item in given or ():
         item["type"] = item.get("type") or ("message" if "role" in item else "item_reference")
-    wanted = {item["id"] for item in given or () if item["type"] == "item_reference"}
-    found = await store.responses.find_items(owner, wanted) if wanted else {}
+    return given or []
+
+
+async def resolved(given: str | list[Json] | None, store: Store, owner: str) -> list[Json]:
+    """With a copy of the stored item in place of each reference."""
+    items = as_items(given)
+    wanted = {item["id"] for item in items if item["type"] == "item_reference"}
+    if not wanted:
+        return items
+    found = await store.responses.find_items(owner, wanted)
     if lost := wanted - found.keys():
         message = f"Item {min(lost)[:200]!r} not found. Items of a response with store: false can't be referred to."
         raise NotFound(message, param="input")
     # A reference is short, but counts as the item that it stands for.
     encoded = {item_id: msgspec.json.encode(item) for item_id, item in found.items()}
     weights = {item_id: (len(raw), count_values(raw)) for item_id, raw in encoded.items()}
-    referred = [weights[item["id"]] for item in given or () if item["type"] == "item_reference"]
+    referred = [weights[item["id"]] for item in items if item["type"] == "item_reference"]
     check_size(sum(size for size, _ in referred), sum(values for _, values in referred), "What the input refers to")
-    return [found[item["id"]] if item["type"] == "item_reference" else item for item in given or ()]
+    return [found[item["id"]] if item["type"] == "item_reference" else item for item in items]
 
 
 def storable(items: Sequence[Json]) -> list[Json]:

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.websockets import WebSocket
 
-from gateway.api.body import documented_body, read_body
+from gateway.api.body import documented_body, missing, read_body
 from gateway.api.delivery import respond
 from gateway.api.errors import json_response
 from gateway.api.guard import owner_of
@@ -33,6 +33,9 @@ def routes(service: Service) -> APIRouter:
         return await stored_stream(responses, owner, job.id, 0) if body.stream else json_response(opening)
 
     async def compact(body: ResponsesRequest, owner: str) -> Response:
+        if not body.model:
+            # Both OpenAI and Open Responses demand it here.
+            raise missing("model")
         job = await service.prepare(body, owner, compact=True)
         # The client keeps the result, so nothing is stored.
         job.origin = None

@@ -15,20 +15,16 @@ from gateway.api.body import check_size, parse_body
 from gateway.api.delivery import KEEP_ALIVE_SECONDS
 from gateway.api.errors import as_gateway_error
 from gateway.api.fields import Json
+from gateway.api.responses.items import as_items
 from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
+from gateway.api.responses.steering import Steer, Steering, required_input
 from gateway.api.responses.writer import error_event
-from gateway.errors import InvalidRequest, Overloaded, Unsupported
+from gateway.errors import GatewayError, InvalidRequest, Overloaded, Unsupported
 from gateway.store.responses import RUNNING
 
 Lane = str | None
-
-_CANT_STEER = {
-    "type": "invalid_request_error",
-    "code": "steering_not_supported",
-    "message": "Steering is not supported.",
-}
 
 
 class _Create(ResponsesRequest):
@@ -62,6 +58,7 @@ class Session:
         self._jobs: dict[Lane, Job] = {}
         # Each lane's last response, if that was not stored.
         self._latest: dict[Lane, _Remembered] = {}
+        self._steering = Steering()
         self._tasks: set[asyncio.Task[None]] = set()
         self._sending = asyncio.Lock()
 
@@ -89,10 +86,7 @@ class Session:
             return
         lane, waiting = envelope.stream_id, [each for queue in self._lanes.values() for each in queue]
         if envelope.type == "response.steer":
-            steer = {"previous_response_id": envelope.previous_response_id, "input": envelope.input}
-            await self._send(
-                None, [{"type": "response.steer.failed", "sequence_number": 0, "error": _CANT_STEER, "steer": steer}]
-            )
+            await self._steer(Steer(envelope.previous_response_id, envelope.input), raw)
         elif len(waiting) >= limits.SOCKET_REQUESTS or sum(map(len, waiting)) > limits.SOCKET_BYTES:
             await self._send(lane, [error_event(Overloaded("Too many requests are open on this connection."), 0)])
         elif lane in self._lanes:
@@ -101,17 +95,51 @@ class Session:
             self._lanes[lane] = deque([raw])
             self._spawn(self._work_off(lane))
 
+    async def _steer(self, steer: Steer, raw: bytes) -> None:
+        lane, job = next(
+            ((lane, job) for lane, job in self._jobs.items() if job.id == steer.previous_response_id), (None, None)
+        )
+        event = self._steering.offer(steer, raw, job)
+        await self._send(lane, [job.writer.numbered(event) if job else event])
+
     async def _work_off(self, lane: Lane) -> None:
         queue = self._lanes[lane]
         while queue:
             try:
-                await self._respond(lane, parse_body(queue[0], _Create))
+                request: _Create | None = parse_body(queue[0], _Create)
+                while request:
+                    request = await self._respond_with_steering(lane, request)
             except Exception as error:
                 await self._send(lane, [error_event(as_gateway_error(error), 0)])
             queue.popleft()
         del self._lanes[lane]
 
-    async def _respond(self, lane: Lane, request: _Create) -> None:
+    async def _respond_with_steering(self, lane: Lane, request: _Create) -> _Create | None:
+        """Returns the request for a successor, if steering input came in and needs no tool's result first."""
+        steers = self._steering.take(request.previous_response_id)
+        request.input = [*(item for steer in steers for item in steer.items), *as_items(request.input)]
+        try:
+            job = await self._respond(lane, request)
+        except GatewayError as error:
+            await self._send(lane, [steer.failure("successor_creation_failed", error.message) for steer in steers])
+            raise
+        response = job.writer.response
+        if not (steers := self._steering.waiting_for(job.id)):
+            return None
+        if response["status"] == "failed":
+            events = [
+                steer.failure("response_not_active", "The response failed.") for steer in self._steering.take(job.id)
+            ]
+        elif owed := required_input(response):
+            events = [
+                steer.event("pending", reason="waiting_for_required_input", required_input=owed) for steer in steers
+            ]
+        else:
+            return request.model_copy(update={"previous_response_id": job.id, "input": None})
+        await self._send(lane, [job.writer.numbered(event) for event in events])
+        return None
+
+    async def _respond(self, lane: Lane, request: _Create) -> Job:
         if request.background:
             raise Unsupported("'background' is not supported on a WebSocket.", param="background")
         parent = next(
@@ -140,6 +168,7 @@ class Session:
                     await self._send(lane, events)
         finally:
             self._jobs.pop(lane, None)
+        return job
 
     def _remember(self, lane: Lane, response: _Remembered) -> None:
         self._latest.pop(lane, None)

@@ -50,6 +50,11 @@ class ResponseWriter:
         self._emit("response.in_progress", response=self._opening)
         return self._flush()
 
+    def numbered(self, event: Json) -> Json:
+        """For an event that someone else adds to the stream."""
+        self.next_number += 1
+        return event | {"sequence_number": self.next_number - 1}
+
     def take(self, events: Sequence[Event]) -> list[Json]:
         for event in events:
             if type(event) is Text:
