@@ -1,7 +1,9 @@
 """Install a program that the tests need into .tools/NAME. Usage: install_from_conda_forge.py NAME"""
 
 import asyncio
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
@@ -13,9 +15,22 @@ PACKAGES = {
 }
 
 
+def prefix_for(name):
+    folder = Path(__file__).resolve().parent.parent / ".tools" / name
+    if name != "postgresql" or os.geteuid() != 0:
+        return folder
+    # Under root the tests run it as another user, who may not be able to read the checkout.
+    shared = Path(tempfile.mkdtemp(prefix="harmony-gateway-postgresql-", dir="/var/tmp"))
+    shared.chmod(0o755)
+    folder.parent.mkdir(exist_ok=True)
+    folder.unlink(missing_ok=True)
+    folder.symlink_to(shared)
+    return shared
+
+
 async def main(name):
     records = await solve(["conda-forge"], [PACKAGES[name]], virtual_packages=VirtualPackage.detect())
-    await install(records, Path(__file__).resolve().parent.parent / ".tools" / name, show_progress=sys.stderr.isatty())
+    await install(records, prefix_for(name), show_progress=sys.stderr.isatty())
 
 
 asyncio.run(main(sys.argv[1]))

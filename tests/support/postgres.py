@@ -16,13 +16,12 @@ from tests.support.real_engines import ROOT
 class Postgres:
     def __init__(self):
         self._folder = Path(tempfile.mkdtemp())
-        self._programs = ROOT / ".tools/postgresql"
+        self._programs = (ROOT / ".tools/postgresql").resolve()
         assert self._programs.exists(), "PostgreSQL is missing; `make test` installs it"
         self._user = None
         if os.geteuid() == 0:
-            # It refuses to run as root, and another user may not be able to read the checkout.
+            # It refuses to run as root.
             self._user = "nobody"
-            self._programs = shutil.copytree(self._programs, self._folder / "programs", symlinks=True)
             shutil.chown(self._folder, self._user)
         self._port = free_port()
         self._numbers = itertools.count()
