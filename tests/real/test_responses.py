@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.real.test_grammars import BIAS
 from tests.support.gateway import Gateway
 from tests.support.harmony import tool
@@ -29,6 +31,7 @@ def test_a_format_with_nested_models(scripted, stream):
     assert isinstance(create(scripted, stream, input="Report.", text_format=Report).output_parsed, Report)
 
 
+@pytest.mark.skipif(bool(VLLM_ENV), reason="only llama.cpp reports its cache token by token")
 def test_restored_reasoning_keeps_the_prefix_cache(scripted):
     # The scripted model writes its header in the guide's form.
     with Gateway("--backend", scripted.backend, "--call-header", "constrain") as gateway:
@@ -40,8 +43,8 @@ def test_restored_reasoning_keeps_the_prefix_cache(scripted):
             {"role": "tool", "tool_call_id": made["id"], "content": "sun"},
         ]
         cached = gateway.chat(messages=messages, tools=[tool()])["usage"]["prompt_tokens_details"]["cached_tokens"]
-    # The stop token was never fed to the model, and vLLM caches whole blocks only.
-    assert first["usage"]["total_tokens"] - (128 if VLLM_ENV else 1) <= cached
+    # The stop token was never fed to the model.
+    assert cached == first["usage"]["total_tokens"] - 1
 
 
 def test_a_custom_tools_grammar_is_enforced(babbling):
