@@ -1,5 +1,6 @@
 """Stored responses. To the store a response is JSON with an `id`, a `status` and an `output` list."""
 
+import asyncio
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from gateway.store.tables import conversations, events, items, responses, sealed
 
 RUNNING = "in_progress"
 LEASE_SECONDS = 10
+_GRACE_SECONDS = 3
 
 _DIED = {"code": "server_error", "message": "The gateway process that ran this response ended before it was complete."}
 _EVENT_RUNS_AT_ONCE = 50
@@ -77,9 +79,11 @@ class Responses:
         return await self._database.write(job)
 
     async def get(self, owner: str, response_id: str) -> Json:
-        response, is_dead = await self._database.read(lambda connection: _load(connection, owner, response_id))
-        if not is_dead:
+        response, is_overdue = await self._database.read(lambda connection: _load(connection, owner, response_id))
+        if not is_overdue:
             return response
+        # If it was the database that was away, a live process renews the lease now.
+        await asyncio.sleep(_GRACE_SECONDS)
         return await self._end(
             owner, response | {"status": "failed", "error": _DIED}, responses.c.lease_until < time.time()
         )

@@ -77,6 +77,9 @@ class _Turn:
                 try:
                     batches, batch = await self._start_leg(grammar)
                     async with aclosing(batches):
+                        if self._witness:
+                            # A broken promise is an error event, however the engine's frames fall.
+                            yield []
                         while batch is not None:
                             events = self._read(batch)
                             yield await self._observed(events) if self._is_observed else events

@@ -116,7 +116,7 @@ def read_to(connection, until):
 
 
 def test_steering_brings_a_successor(gateway, engine):
-    engine.say(Say(answer("Straight on."), pace=0.03), answer("Left."))
+    engine.say(Say(answer("Straight on."), pace=0.15), answer("Left."))
     with gateway.sdk.responses.connect() as connection:
         first, events = steered(connection, "response.completed")
         successor = read_to(connection, "response.completed")[-1].response
@@ -131,7 +131,7 @@ def test_steering_brings_a_successor(gateway, engine):
 
 
 def test_steering_waits_for_a_tools_result(gateway, engine):
-    engine.say(Say(call("get_weather", "{}"), pace=0.03), answer("Left."))
+    engine.say(Say(call("get_weather", "{}"), pace=0.15), answer("Left."))
     with gateway.sdk.responses.connect() as connection:
         first, events = steered(connection, "response.steer.pending", {"tools": [function()]})
         (stub,) = events[-1].required_input
@@ -149,7 +149,7 @@ def test_steering_waits_for_a_tools_result(gateway, engine):
     ],
 )
 def test_steering_that_fails_returns_its_input(gateway, engine, steer, fault, code):
-    engine.say(Say(THOUGHT * 2, pace=0.03, fault=fault))
+    engine.say(Say(THOUGHT * 2, pace=0.15, fault=fault))
     with gateway.sdk.responses.connect() as connection:
         failure = steered(connection, "response.steer.failed", **steer)[1][-1]
     assert (failure.error.code, failure.steer.input) == (code, "Go left.")

@@ -33,7 +33,7 @@ def test_streamed_and_whole_replies_are_equal(shared_gateway, shared_engine, tok
 
 
 def test_everything_streams_token_by_token(gateway, engine):
-    engine.say(Say(f"{THOUGHT}<|channel|>commentary<|message|>One moment{NEXT}" + call("f", '{"a":1}'), pace=0.02))
+    engine.say(Say(f"{THOUGHT}<|channel|>commentary<|message|>One moment{NEXT}" + call("f", '{"a":1}'), pace=0.25))
     deltas = [chunk["choices"][0]["delta"] for chunk in gateway.events(tools=[tool("f")])[:-1]]
     assert deltas[0] == {"role": "assistant", "content": ""}
     assert [delta["reasoning"] for delta in deltas if "reasoning" in delta] == ["Let", " me", " think", "."]

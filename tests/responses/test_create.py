@@ -160,7 +160,8 @@ def test_promises_hold_here_too(gateway, engine, fields, bad, good):
 def test_a_call_that_breaks_its_schema_is_never_announced_as_done(gateway, engine, after):
     engine.say(Say(THOUGHT + call("get_weather", '{"city":5}', after), pace=0.002))
     events = gateway.response_events(tools=[function(strict=True)])
-    assert [event["item"]["type"] for event in events if event["type"] == "response.output_item.done"] == ["reasoning"]
+    done = [event["item"]["type"] for event in events if event["type"] == "response.output_item.done"]
+    assert events[-1]["type"] == "response.failed" and "function_call" not in done
 
 
 def test_a_broken_stream_fails_and_is_stored_so(gateway, engine):

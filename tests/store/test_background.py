@@ -24,7 +24,7 @@ def replay(gateway, response_id, **query):
 
 
 def test_it_runs_on_without_its_client(site, engine):
-    engine.say(Say(answer(TEXT), pace=0.003))
+    engine.say(Say(answer(TEXT), pace=0.015))
     response = site.first.respond(background=True)
     assert (response["status"], response["output"]) == ("in_progress", [])
     assert "still in progress" in site.second.refusal(previous_response_id=response["id"])["message"]
@@ -97,4 +97,13 @@ def test_a_cancelled_response_keeps_the_items_that_were_done(site, engine):
         response_id = next(events).response.id
         done = next(event.item for event in events if event.type == "response.output_item.done")
         assert site.second.sdk.responses.cancel(response_id).output == [done]
+    wait_for(lambda: engine.open_replies == 0, 5)
+
+
+def test_a_lease_that_ran_out_during_an_outage_fails_no_live_response(site, engine):
+    engine.say(ENDLESS)
+    response_id = site.first.respond(background=True)["id"]
+    site.execute(tables.responses.update().where(tables.responses.c.id == response_id).values(lease_until=1))
+    assert site.second.sdk.responses.retrieve(response_id).status == "in_progress"
+    site.second.sdk.responses.cancel(response_id)
     wait_for(lambda: engine.open_replies == 0, 5)

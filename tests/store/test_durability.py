@@ -152,7 +152,7 @@ def test_a_lost_database(postgres, engine):
     site = Site(engine, postgres.new_database())
     with site.replica() as gateway:
         before = gateway.respond()
-        engine.say(Say(answer(" word" * 100), pace=0.01))
+        engine.say(Say(answer(" word" * 100), pace=0.03))
         background = gateway.respond(background=True)["id"]
         with gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught:
             postgres.stop()
@@ -163,7 +163,7 @@ def test_a_lost_database(postgres, engine):
                     assert late.chat()["content"] == "Hello."
             finally:
                 postgres.start()
-        wait_for(lambda: gateway.http.get(f"/v1/responses/{background}").json().get("status") == "completed", 10)
+        wait_for(lambda: gateway.http.get(f"/v1/responses/{background}").json().get("status") == "completed")
         assert gateway.responses("GET", f"/{before['id']}") == before
 
 

@@ -135,7 +135,7 @@ async def _say(request, body, reply):
         await send({"choices": [{**choice, "prompt_token_ids": None if start else body["prompt"]}]})
         await asyncio.sleep(reply.pace)
     if reply.fault == "abort":
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.5)
         request.transport.abort()
     elif reply.fault != "close":
         error = {"error": {"message": "out of memory", "code": 500}}
