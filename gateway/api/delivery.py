@@ -1,7 +1,7 @@
 """Getting a reply to a client that may hang up at any moment."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar, cast
 
@@ -146,6 +146,12 @@ class _EventStream(EventSourceResponse):
     async def _send_in_turn(self, send: Send, message: Message) -> None:
         async with self._pinging:
             await send(message)
+
+
+def spawn(work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> None:
+    """`tasks` holds the task for as long as it runs."""
+    tasks.add(task := asyncio.create_task(work))
+    task.add_done_callback(tasks.discard)
 
 
 async def all_of(jobs: Sequence[Awaitable[T]]) -> list[T]:

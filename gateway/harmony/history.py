@@ -23,15 +23,17 @@ class Entry(Struct, frozen=True):
 
 def open_loop_start(items: Sequence[Item]) -> int:
     """The place after the last answer. The model was trained to see the reasoning from there on only."""
-    preambles = _preambles(items)
-    return max(
-        (at + 1 for at, item in enumerate(items) if isinstance(item, AssistantText) and at not in preambles), default=0
-    )
+    return _after_last_answer(items, _preambles(items))
+
+
+def _after_last_answer(items: Sequence[Item], preambles: set[int]) -> int:
+    answers = (at for at, item in enumerate(items) if isinstance(item, AssistantText) and at not in preambles)
+    return max(answers, default=-1) + 1
 
 
 def arrange(items: Sequence[Item], keep_reasoning: bool) -> list[Entry | Instruction]:
     preambles = _preambles(items)
-    reasoning_start = 0 if keep_reasoning else open_loop_start(items)
+    reasoning_start = 0 if keep_reasoning else _after_last_answer(items, preambles)
     entries: list[Entry | Instruction] = []
     calls: dict[str, deque[tuple[int, str]]] = {}
     results: list[tuple[int, Entry]] = []

@@ -17,19 +17,23 @@ _FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
 class Parser:
     """Reads one turn, from just after the prompt's `<|start|>assistant`.
 
-    `functions` are the tools that may be called. With `hide_preambles`, a preamble counts as reasoning. With
-    `one_call`, a second call ends the turn.
+    `functions` are the tools that may be called, and `raw_functions` those whose input is not JSON. With
+    `hide_preambles`, a preamble counts as reasoning. With `one_call`, a second call ends the turn.
     """
 
     def __init__(
-        self, functions: Collection[str] = (), *, hide_preambles: bool = False, one_call: bool = False
+        self,
+        functions: Collection[str] = (),
+        *,
+        raw_functions: Collection[str] = (),
+        hide_preambles: bool = False,
+        one_call: bool = False,
     ) -> None:
         self._functions = functions
+        self._raw_functions = raw_functions
         self._hide_preambles = hide_preambles
         self._one_call = one_call
         self._bytes = tokenizer.token_bytes()
-        # Tools whose input is not JSON.
-        self.raw_functions: Collection[str] = ()
 
         self.done = False
         self.calls = 0
@@ -142,7 +146,7 @@ class Parser:
         kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self._hide_preambles else header.kind
         self._begin_body(kind)
         if kind is Kind.CALL:
-            self._is_raw = header.function in self.raw_functions
+            self._is_raw = header.function in self._raw_functions
             if self._one_call and self.calls:
                 self.done = True
                 return

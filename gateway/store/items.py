@@ -80,6 +80,6 @@ def find(connection: Connection, owner: str, ids: Collection[str]) -> dict[str, 
     return found
 
 
-def in_batches(ids: Sequence[str]) -> list[list[str]]:
+def in_batches(ids: Sequence[str], size: int = _IDS_AT_ONCE) -> list[list[str]]:
     storable = [each for each in ids if STORABLE_ID.fullmatch(each)]
-    return [storable[start : start + _IDS_AT_ONCE] for start in range(0, len(storable), _IDS_AT_ONCE)]
+    return [storable[start : start + size] for start in range(0, len(storable), size)]

@@ -20,7 +20,7 @@ def _expired_responses(connection: Connection) -> list[list[str]]:
     needed = needed.union(select(responses.c.parent_id).join(needed, responses.c.id == needed.c.id))
     expired = select(responses.c.id).where(responses.c.expires_at <= now)
     ids = connection.scalars(expired.except_(select(needed.c.id))).all()
-    return [list(ids[start : start + _AT_ONCE]) for start in range(0, len(ids), _AT_ONCE)]
+    return item_lists.in_batches(ids, _AT_ONCE)
 
 
 def _purge_others(connection: Connection) -> None:

@@ -1,12 +1,12 @@
 """gpt-oss needs the reasoning of its open tool loop back, and many clients drop it. They all return the call id."""
 
 import re
-import secrets
 from collections.abc import Sequence
 
 from gateway.conversation import AssistantText, Call, Item, Reasoning
 from gateway.events import Event, Kind, Opened, Text
 from gateway.harmony.history import open_loop_start
+from gateway.identifiers import new_id
 from gateway.store.reasoning import SealedReasoning
 
 _OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}")
@@ -27,8 +27,7 @@ class CallLog:
             elif isinstance(event, Opened) and event.kind is Kind.REASONING:
                 self._messages.append([])
             elif isinstance(event, Opened) and event.kind is Kind.CALL:
-                # The id is also the key to the sealed reasoning, so it must not be guessable.
-                event.call_id = f"call_{secrets.token_hex(16)}"
+                event.call_id = new_id("call")
                 if self._messages:
                     self.reasoning_by_call[event.call_id] = ["".join(pieces) for pieces in self._messages]
                     self._messages = []

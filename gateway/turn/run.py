@@ -52,8 +52,12 @@ class _Turn:
             self._sampling = replace(self._sampling, seed=(self._sampling.seed + seed_offset) % 2**63)
         # Whatever can end a leg early needs the tokens as they come.
         self._stream = live or bool(options.stop) or plan.reasoning_budget is not None
-        self._parser = Parser(plan.functions, hide_preambles=shape.format is not None, one_call=not shape.parallel)
-        self._parser.raw_functions = plan.raw_functions
+        self._parser = Parser(
+            plan.functions,
+            raw_functions=plan.raw_functions,
+            hide_preambles=shape.format is not None,
+            one_call=not shape.parallel,
+        )
         self._reader = Reader(self._parser, options, plan.reasoning_budget)
         self._witness = Witness(plan.promises, plan.planner.checker) if plan.promises else None
         self._calls = CallLog()

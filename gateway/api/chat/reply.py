@@ -1,6 +1,5 @@
 """Chat replies, streamed and whole."""
 
-import secrets
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -12,12 +11,13 @@ from gateway.api.delivery import interleave
 from gateway.api.errors import as_gateway_error, error_body
 from gateway.api.fields import Json
 from gateway.events import Event
+from gateway.identifiers import new_id
 
 _encode = msgspec.json.Encoder().encode
 
 
 def _envelope(kind: str, model: str) -> Json:
-    return {"id": f"chatcmpl-{secrets.token_hex(16)}", "object": kind, "created": int(time.time()), "model": model}
+    return {"id": new_id("chatcmpl", "-"), "object": kind, "created": int(time.time()), "model": model}
 
 
 def _event(payload: Json) -> bytes:

@@ -9,10 +9,11 @@ from starlette.responses import Response
 from gateway.api.body import RequestModel, documented_body, read_body
 from gateway.api.errors import json_response
 from gateway.api.guard import owner_of
-from gateway.api.responses.items import listing, new_id, resolved, storable
+from gateway.api.responses.items import listing, resolved, storable
 from gateway.api.responses.paging import Page
 from gateway.api.responses.request import Metadata
 from gateway.api.responses.shapes import Items
+from gateway.identifiers import new_id
 from gateway.store.store import Store
 
 

@@ -1,22 +1,19 @@
 """Input items in the one form in which they are stored and listed."""
 
-import secrets
 from collections.abc import Sequence
 
 import msgspec
 
 from gateway.api.body import check_size, count_values
 from gateway.api.fields import Json
+from gateway.api.responses.shapes import type_of
 from gateway.errors import NotFound
+from gateway.identifiers import new_id
 from gateway.store.items import STORABLE_ID
 from gateway.store.store import Store
 
 _PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc", "compaction": "cmp"}
 _STATUSES = ("in_progress", "completed", "incomplete")
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(16)}"
 
 
 def new_item_id(kind: str) -> str:
@@ -28,7 +25,7 @@ def as_items(given: str | list[Json] | None) -> list[Json]:
     if isinstance(given, str):
         return [{"type": "message", "role": "user", "content": given}]
     for item in given or ():
-        item["type"] = item.get("type") or ("message" if "role" in item else "item_reference")
+        item["type"] = type_of(item)
     return given or []
 
 

@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
 
 from gateway import limits
-from gateway.api.delivery import DRAIN_SECONDS, KEEP_ALIVE_SECONDS, Started
+from gateway.api.delivery import DRAIN_SECONDS, KEEP_ALIVE_SECONDS, Started, spawn
 from gateway.api.fields import Json
 from gateway.api.responses.job import Job
 from gateway.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
-from gateway.store.responses import RUNNING, Responses
+from gateway.store.responses import Responses
 
 _RENEW_SECONDS = 1
 # A background response's events are written in runs, never one by one.
@@ -80,9 +79,9 @@ class Running:
             finally:
                 self._leased.discard(job.id)
                 if job.origin and not is_recorded:
-                    if writer.response["status"] == RUNNING:
+                    if writer.is_running:
                         writer.abandon(None)
-                    self._spawn(self._save(job, attempts=1))
+                    spawn(self._save(job, attempts=1), self._tasks)
 
     async def start_in_background(self, job: Job, *, live: bool) -> Json:
         if len(self._producers) >= limits.BACKGROUND_RESPONSES:
@@ -91,7 +90,7 @@ class Running:
         pending = job.writer.opening()
         self._leased.add(job.id)
         self._producers[job.id] = asyncio.create_task(_produce(job, live, pending))
-        self._spawn(self._see_through(job, pending))
+        spawn(self._see_through(job, pending), self._tasks)
         response: Json = pending[0]["response"]
         return response
 
@@ -136,10 +135,6 @@ class Running:
                 job.fail(error)
             except GatewayError:
                 return
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
 
 async def _produce(job: Job, live: bool, pending: list[Json]) -> None:

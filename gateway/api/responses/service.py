@@ -9,13 +9,14 @@ from gateway.api.body import missing
 from gateway.api.fields import Json
 from gateway.api.responses import compaction, lowering
 from gateway.api.responses.history import REASONING, conversation_items
-from gateway.api.responses.items import new_id, resolved, storable
+from gateway.api.responses.items import resolved, storable
 from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.running import Running
 from gateway.api.responses.toolset import Toolset
 from gateway.api.responses.writer import ResponseWriter
 from gateway.conversation import Conversation
+from gateway.identifiers import new_id
 from gateway.options import TurnOptions
 from gateway.settings import Settings
 from gateway.store.responses import Origin

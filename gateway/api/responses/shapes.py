@@ -11,6 +11,11 @@ from gateway import limits
 from gateway.api.fields import HostedType
 
 
+def type_of(item: dict[str, Any]) -> str:
+    """Messages and references may leave theirs out."""
+    return str(item.get("type") or ("message" if "role" in item else "item_reference"))
+
+
 def _one_of(kind: str, *shapes: Any) -> Any:
     """Tags are the shapes' names, which error messages leave out of a field's path."""
     tags = {name: shape.__name__ for shape in shapes for name in get_args(get_type_hints(shape)["type"]) if name}
@@ -18,7 +23,7 @@ def _one_of(kind: str, *shapes: Any) -> Any:
     def tag_of(value: Any) -> str | None:
         if not isinstance(value, dict):
             return None
-        return tags.get(str(value.get("type") or ("message" if "role" in value else "item_reference")))
+        return tags.get(type_of(value))
 
     message = f"the type of {kind} must be one of {', '.join(tags)}"
     members = functools.reduce(operator.or_, [Annotated[shape, Tag(shape.__name__)] for shape in shapes])

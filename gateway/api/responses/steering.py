@@ -8,11 +8,11 @@ from pydantic import ConfigDict
 from gateway import limits
 from gateway.api.body import RequestModel, parse_body
 from gateway.api.fields import Json
-from gateway.api.responses.items import as_items, new_id
+from gateway.api.responses.items import as_items
 from gateway.api.responses.job import Job
 from gateway.api.responses.shapes import Items
 from gateway.errors import GatewayError
-from gateway.store.responses import RUNNING
+from gateway.identifiers import new_id
 
 
 class _SteerEvent(RequestModel):
@@ -55,7 +55,7 @@ class Steering:
             return steer.failure("invalid_input", "Steering takes one or more user messages.")
         if target is None:
             return steer.failure("response_not_found", "No such response is running on this connection.")
-        if target.writer.response["status"] != RUNNING:
+        if not target.writer.is_running:
             return steer.failure("response_already_completed", "The response has ended.")
         if target.compacts or target.writer.response["conversation"]:
             return steer.failure(

@@ -40,7 +40,7 @@ async def live_stream(running: Running, job: Job) -> Response:
         return _framed(writer.ending()) + _DONE
 
     def keep_alive() -> bytes:
-        return _framed(writer.keep_alive()) if writer.response["status"] == RUNNING else COMMENT
+        return _framed(writer.keep_alive()) if writer.is_running else COMMENT
 
     return event_stream(await Started.of(chunks(), patience=None), failure, keep_alive)
 

@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Coroutine
 from contextlib import aclosing
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from gateway import limits
 from gateway.api.body import check_size, parse_body
-from gateway.api.delivery import KEEP_ALIVE_SECONDS
+from gateway.api.delivery import KEEP_ALIVE_SECONDS, spawn
 from gateway.api.errors import as_gateway_error
 from gateway.api.fields import Json
 from gateway.api.responses.items import as_items
@@ -22,7 +21,6 @@ from gateway.api.responses.service import Service
 from gateway.api.responses.steering import Steer, Steering, required_input
 from gateway.api.responses.writer import error_event
 from gateway.errors import GatewayError, InvalidRequest, Overloaded, Unsupported
-from gateway.store.responses import RUNNING
 
 Lane = str | None
 
@@ -65,7 +63,7 @@ class Session:
     async def run(self) -> None:
         """Reads on while responses run, so that a hang-up frees the engine at once."""
         await self._socket.accept()
-        self._spawn(self._keep_alive())
+        spawn(self._keep_alive(), self._tasks)
         try:
             while (message := await self._socket.receive())["type"] == "websocket.receive":
                 await self._accept(message.get("bytes") or (message.get("text") or "").encode())
@@ -73,10 +71,6 @@ class Session:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
     async def _accept(self, raw: bytes) -> None:
         try:
@@ -93,7 +87,7 @@ class Session:
             self._lanes[lane].append(raw)
         else:
             self._lanes[lane] = deque([raw])
-            self._spawn(self._work_off(lane))
+            spawn(self._work_off(lane), self._tasks)
 
     async def _steer(self, steer: Steer, raw: bytes) -> None:
         lane, job = next(
@@ -183,7 +177,7 @@ class Session:
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             for lane in list(self._jobs):
-                if (job := self._jobs.get(lane)) and job.writer.response["status"] == RUNNING:
+                if (job := self._jobs.get(lane)) and job.writer.is_running:
                     await self._send(lane, job.writer.keep_alive())
 
     async def _send(self, lane: Lane, events: list[Json]) -> None:

@@ -11,6 +11,7 @@ from gateway.api.responses.items import new_item_id
 from gateway.api.responses.toolset import Toolset
 from gateway.errors import GatewayError
 from gateway.events import Event, Finished, Kind, Opened, Text, Usage
+from gateway.store.responses import RUNNING
 
 # For each type of item that streams: its events' name, and the field of `.done` that holds the whole text.
 _STREAMS = {
@@ -40,6 +41,10 @@ class ResponseWriter:
         self._delta: Json | None = None
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.response["status"] == RUNNING)
 
     def opening(self) -> list[Json]:
         self._emit("response.created", response=self._opening)
