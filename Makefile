@@ -37,8 +37,8 @@ test-vllm: .venv/dev-installed
 # Needs uv.
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --custom-compile-command "make lock"
 lock:
-	$(COMPILE) pyproject.toml --group build --output-file requirements/runtime.txt $(ARGS)
-	$(COMPILE) pyproject.toml --group dev --constraints requirements/runtime.txt --output-file requirements/dev.txt $(ARGS)
+	$(COMPILE) pyproject.toml --all-extras --group build --output-file requirements/runtime.txt $(ARGS)
+	$(COMPILE) pyproject.toml --all-extras --group dev --constraints requirements/runtime.txt --output-file requirements/dev.txt $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
