@@ -1,14 +1,16 @@
 """The `harmony-gateway` command. Schema checks run in processes that import it again, so heavy imports come late."""
 
+import json
 import logging
 import typing
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import click
 
 from gateway.errors import StartError
+from gateway.identifiers import new_id
 
 if typing.TYPE_CHECKING:
     from gateway.settings import Settings
@@ -29,7 +31,12 @@ def main() -> None:
             ["--api-key"], envvar="GATEWAY_API_KEY", help="The gateway's key, if it has one. It is not printed."
         ),
     ]
+    key_parameters = [
+        click.Argument(["name"]),
+        click.Option(["--existing"], is_flag=True, help="Ask for a key that is in use as api_key, and keep its data."),
+    ]
     commands = [
+        click.Command("key", callback=_key, params=key_parameters, help="Make a named key, and print its table."),
         click.Command("serve", callback=_serve, params=_options(), help="Run the gateway."),
         click.Command(
             "doctor", callback=_doctor, params=[*_options(_DOCTOR_SETTINGS), trials], help="Check an engine."
@@ -41,15 +48,17 @@ def main() -> None:
 
 
 def _serve(**flags: Any) -> None:
-    from gateway.server import serve
+    from gateway.server.supervisor import serve
 
     _run(serve, flags)
 
 
 def _doctor(trials: int, **flags: Any) -> None:
+    import uvloop
+
     from gateway.doctor.report import examine
 
-    if not _run(lambda settings: examine(settings, trials, click.echo), flags):
+    if not _run(lambda settings: uvloop.run(examine(settings, trials, click.echo)), flags):
         raise SystemExit(1)
 
 
@@ -61,10 +70,21 @@ def _connect(client: str, url: str, api_key: str | None) -> None:
     click.echo(config)
 
 
-def _run(job: Callable[["Settings"], Coroutine[Any, Any, T]], flags: dict[str, Any]) -> T:
-    import uvloop
+def _key(name: str, existing: bool) -> None:
+    from gateway.api.keys import owner_of_unnamed
+    from gateway.settings.tables import digest_of
 
-    from gateway.settings import load_settings
+    key = click.prompt("The key", hide_input=True, err=True).strip() if existing else new_id("hg", "-")
+    if not existing:
+        click.echo(f"Give this key to its holder. It is not shown again: {key}", err=True)
+    # A JSON string is a TOML string too.
+    click.echo(f'[keys.{json.dumps(name, ensure_ascii=False)}]\nkey_sha256 = "{digest_of(key.encode())}"')
+    if existing:
+        click.echo(f'owner = "{owner_of_unnamed(key)}"')
+
+
+def _run(job: Callable[["Settings"], T], flags: dict[str, Any]) -> T:
+    from gateway.settings.loading import load_settings
 
     file = flags.pop("config")
     given = {
@@ -73,20 +93,20 @@ def _run(job: Callable[["Settings"], Coroutine[Any, Any, T]], flags: dict[str, A
         if value not in (None, ())
     }
     try:
-        return uvloop.run(job(load_settings(given, file)))
+        return job(load_settings(given, file))
     except StartError as error:
         raise click.ClickException(str(error)) from None
 
 
 def _options(names: tuple[str, ...] | None = None) -> list[click.Parameter]:
     """A flag for each setting. The settings model, and not click, checks their values."""
-    from gateway.settings import ENV_PREFIX, Settings
+    from gateway.settings import ENV_PREFIX, FLAGS, Settings
 
     config = click.Option(
         ["--config"], type=Path, envvar=f"{ENV_PREFIX}CONFIG", metavar="FILE", help="A TOML file of settings."
     )
     options: list[click.Parameter] = [config]
-    for name in names or Settings.model_fields:
+    for name in names or FLAGS:
         field, flag = Settings.model_fields[name], "--" + name.replace("_", "-")
         text = f"{field.description} [default: {field.default}]" if field.default else field.description
         if field.annotation is bool:

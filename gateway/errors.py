@@ -10,6 +10,7 @@ class GatewayError(Exception):
     code: str | None = "server_error"
     # Whether sending the same request again may help.
     retryable = False
+    retry_after = 1.0
 
     def __init__(self, message: str, *, param: str | None = None) -> None:
         super().__init__(message)
@@ -70,9 +71,24 @@ class PreviousResponseNotFound(NotFound):
         super().__init__(message, param="previous_response_id")
 
 
-class Overloaded(GatewayError):
+class RateLimited(GatewayError):
     status = 429
     code = "rate_limit_exceeded"
+
+
+class Overloaded(RateLimited):
+    """A limit that waiting will get a request past."""
+
+    retryable = True
+
+    def __init__(self, message: str, *, retry_after: float = 1.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class QueueFull(GatewayError):
+    status = 503
+    code = "overloaded"
     retryable = True
 
 
@@ -85,6 +101,23 @@ class EngineFailure(GatewayError):
     status = 502
     code = "engine_error"
     retryable = True
+
+
+class EngineLost(EngineFailure):
+    """The engine broke off a reply."""
+
+
+class EngineStalled(EngineLost):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The engine sent no token for {seconds:.0f} s.")
+
+
+class HarmfulRequest(GatewayError):
+    status = 502
+    code = "request_breaks_engines"
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"Several engines failed while they ran this prompt, so no other gets it. {detail}")
 
 
 class InvalidText(EngineFailure):
@@ -101,6 +134,20 @@ class BrokenPromise(GatewayError):
 class EngineUnavailable(GatewayError):
     status = 503
     code = "engine_unavailable"
+    retryable = True
+
+
+class EngineBusy(EngineUnavailable):
+    """The engine is there, and takes no more for now."""
+
+
+class EngineHungUp(EngineUnavailable):
+    """The engine was sent a request, and closed the connection."""
+
+
+class ToolUnavailable(GatewayError):
+    status = 424
+    code = "tool_unavailable"
     retryable = True
 
 

@@ -1,4 +1,4 @@
-"""What one request may bring. docs/api.md lists these for users."""
+"""What one request may bring. docs/errors.md lists these for users."""
 
 BODY_BYTES = 32 * 2**20
 # Parsing costs by the value, not by the byte, and a comma stands between any two values.
@@ -21,3 +21,5 @@ BACKGROUND_RESPONSES = 1024
 # Open on one WebSocket, and again for the responses that it remembers.
 SOCKET_REQUESTS, SOCKET_BYTES = 32, 2 * BODY_BYTES
 CHECK_SECONDS = 3
+# Less than a stream waits for its first token, so that a refusal has its own status.
+QUEUE_SECONDS = 5

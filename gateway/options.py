@@ -40,3 +40,7 @@ class TurnOptions(Struct, frozen=True):
     # Whose reasoning is restored and kept, and the stored response that it is deleted with. None does neither.
     owner: str | None = None
     response_id: str | None = None
+    # The client's name for the conversation, which then stays on one engine.
+    cache_key: str | None = None
+    # How many turns will run at once.
+    choices: int = 1

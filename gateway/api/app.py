@@ -6,23 +6,26 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
-from gateway.api import models
+from gateway.api import models, probes
 from gateway.api.body import add_schemas
 from gateway.api.chat import route as chat
 from gateway.api.chat.request import ChatRequest
-from gateway.api.errors import as_gateway_error, error_response
+from gateway.api.errors import ErrorResponse, as_gateway_error
 from gateway.api.guard import Guard
+from gateway.api.keys import Keys
+from gateway.api.reception import Reception
 from gateway.api.responses import conversations
 from gateway.api.responses import routes as responses
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.errors import GatewayError, InvalidRequest
-from gateway.settings import Settings
-from gateway.turn.catalog import Catalog
-from gateway.turn.plan import Planner
+from gateway.telemetry.observer import Observer
+from gateway.turn.admission import Admission
 
 
 class _App(FastAPI):
@@ -34,7 +37,8 @@ class _App(FastAPI):
         return document
 
 
-def create_app(settings: Settings, planner: Planner, catalog: Catalog, service: Service) -> FastAPI:
+def create_app(service: Service, keys: Keys, admission: Admission, observer: Observer) -> ASGIApp:
+    settings, planner, catalog = service.settings, service.planner, service.catalog
     app = _App(
         title="Harmony Gateway",
         version=version("harmony-gateway"),
@@ -43,10 +47,15 @@ def create_app(settings: Settings, planner: Planner, catalog: Catalog, service: 
         exception_handlers={GatewayError: _on_error, HTTPException: _on_error, RequestValidationError: _on_error},
     )
     app.include_router(chat.routes(settings, planner, catalog))
-    app.include_router(responses.routes(service))
+    app.include_router(responses.routes(service, observer.record))
     app.include_router(conversations.routes(service.store))
     app.include_router(models.routes(catalog))
-    app.add_middleware(Guard, settings=settings)
+    app.include_router(probes.routes(catalog, admission, observer.metrics))
+    app.add_middleware(Reception, guard=Guard(settings, keys), record=observer.record, error_bodies={})
+    if settings.cors_origin:
+        # Outermost, since a browser sends no key when it asks for leave.
+        anything = ["*"]
+        return CORSMiddleware(app, settings.cors_origin, anything, anything, expose_headers=anything)
     return app
 
 
@@ -55,11 +64,9 @@ async def _on_error(request: Request, error: Exception) -> Response:
         problem = error.errors()[0]
         error = InvalidRequest(f"Invalid value for '{problem['loc'][1]}': {problem['msg']}.", param=problem["loc"][1])
     if not isinstance(error, HTTPException):
-        return error_response(as_gateway_error(error))
+        return ErrorResponse(as_gateway_error(error))
     refusal = GatewayError(
         f"{error.detail}: {request.method} {request.scope['path'][:200]}. The routes are listed at /docs."
     )
     refusal.status, refusal.code = error.status_code, "unknown_url"
-    response = error_response(refusal)
-    response.headers.update(error.headers or {})
-    return response
+    return ErrorResponse(refusal, error.headers)

@@ -5,18 +5,17 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequ
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar, cast
 
+import anyio.lowlevel
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from gateway.api.errors import as_gateway_error, error_response
-from gateway.errors import ShuttingDown
+from gateway.api.errors import ErrorResponse, as_gateway_error
+from gateway.errors import GatewayError, ShuttingDown
 
 T = TypeVar("T")
 
-# On shutdown open replies get this long, and then end in an error.
-DRAIN_SECONDS = 10
 # A stream opens after this long even without a token, or proxies and clients would take it for dead.
 PATIENCE_SECONDS = 10
 KEEP_ALIVE_SECONDS = 10
@@ -42,9 +41,9 @@ async def respond(request: Request, reply: Awaitable[Response]) -> Response:
     except asyncio.CancelledError:
         # Only the server's shutdown also cancels a request.
         task.uncancel()
-        return Response(status_code=499) if gone else error_response(ShuttingDown())
+        return Response(status_code=499) if gone else ErrorResponse(ShuttingDown())
     except Exception as error:
-        return error_response(as_gateway_error(error))
+        return ErrorResponse(as_gateway_error(error))
     finally:
         watcher.cancel()
 
@@ -85,16 +84,19 @@ class Started(Generic[T]):
 
 
 def event_stream(
-    chunks: Started[bytes], error_event: Callable[[Exception], bytes], keep_alive: Callable[[], bytes] = lambda: COMMENT
+    chunks: Started[bytes],
+    error_event: Callable[[GatewayError], bytes],
+    keep_alive: Callable[[], bytes] = lambda: COMMENT,
 ) -> Response:
     return _EventStream(_Body(chunks, error_event), keep_alive)
 
 
 class _Body:
-    def __init__(self, chunks: Started[bytes], error_event: Callable[[Exception], bytes]) -> None:
+    def __init__(self, chunks: Started[bytes], error_event: Callable[[GatewayError], bytes]) -> None:
         self._chunks = chunks
         self._error_event = error_event
         self._ended = False
+        self.error: GatewayError | None = None
         # Otherwise its last chunk is still on its way to the client.
         self.is_waiting = False
 
@@ -110,7 +112,7 @@ class _Body:
             self._ended = True
             raise
         except Exception as error:
-            return self._error_event(error)
+            return self._failure(as_gateway_error(error))
         finally:
             self.is_waiting = False
         return chunk
@@ -119,18 +121,25 @@ class _Body:
         await self._chunks.aclose()
 
     def last_words(self) -> bytes:
-        return b"" if self._ended else self._error_event(ShuttingDown())
+        return b"" if self._ended else self._failure(ShuttingDown())
+
+    def _failure(self, error: GatewayError) -> bytes:
+        self.error = error
+        return self._error_event(error)
 
 
 class _EventStream(EventSourceResponse):
     def __init__(self, body: _Body, keep_alive: Callable[[], bytes]) -> None:
         ping = cast(Any, lambda: _PING)
-        super().__init__(
-            body, sep="\n", ping=KEEP_ALIVE_SECONDS, ping_message_factory=ping, shutdown_grace_period=DRAIN_SECONDS
-        )
+        super().__init__(body, sep="\n", ping=KEEP_ALIVE_SECONDS, ping_message_factory=ping)
         self._body = body
         self._keep_alive = keep_alive
         self._pinging = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await super().__call__(scope, receive, send)
+        if error := self._body.error:
+            scope["visit"].error = error.code
 
     def _send_with_timeout(self, send: Send, message: Message) -> Awaitable[None]:  # type: ignore[override]
         """No timeout is set, yet the original opens a cancel scope for each send: a quarter of a token's cost."""
@@ -141,9 +150,11 @@ class _EventStream(EventSourceResponse):
             # A keep-alive may be numbered, so it is written only now, and must neither pass an event nor be passed.
             message["body"] = self._keep_alive() if self._body.is_waiting else COMMENT
             return self._send_in_turn(send, message)
-        return self._send_in_turn(send, message) if self._pinging.locked() else send(message)
+        return self._send_in_turn(send, message) if self._pinging.locked() or not self.active else send(message)
 
     async def _send_in_turn(self, send: Send, message: Message) -> None:
+        # While an engine's backlog is read, nothing else would notice that the client has gone.
+        await anyio.lowlevel.checkpoint_if_cancelled()
         async with self._pinging:
             await send(message)
 

@@ -1,11 +1,14 @@
 """Errors in OpenAI's shape."""
 
 import logging
+import math
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from gateway.errors import GatewayError
 
@@ -21,13 +24,22 @@ def error_body(error: GatewayError) -> dict[str, Any]:
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
-def error_response(error: GatewayError) -> Response:
-    headers = {"x-should-retry": "true" if error.retryable else "false"}
-    if error.status == 401:
-        headers["www-authenticate"] = "Bearer"
-    if error.status == 503:
-        headers["retry-after"] = "1"
-    return json_response(error_body(error), error.status, headers)
+class ErrorResponse(Response):
+    """It takes the shape of the dialect whose route was asked for, and notes the error for the log."""
+
+    def __init__(self, error: GatewayError, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(status_code=error.status)
+        self._error = error
+        self._extra = {"x-should-retry": "true" if error.retryable else "false", **(headers or {})}
+        if error.status == 401:
+            self._extra["www-authenticate"] = "Bearer"
+        if error.retryable and error.status in (429, 503):
+            self._extra["retry-after"] = str(max(1, math.ceil(error.retry_after)))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["visit"].error = self._error.code
+        body = scope["error_body"](self._error)
+        await json_response(body, self._error.status, self._extra)(scope, receive, send)
 
 
 def as_gateway_error(error: Exception) -> GatewayError:

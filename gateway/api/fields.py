@@ -63,6 +63,8 @@ class GenerationRequest(RequestModel):
 
     model: str | None = None
     stream: bool | None = None
+    prompt_cache_key: str | None = None
+    """Requests with the same one go to the same engine."""
     parallel_tool_calls: bool | None = None
     structured_outputs: StructuredOutputs | None = None
     thinking_token_budget: Budget | None = None

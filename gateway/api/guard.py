@@ -1,66 +1,46 @@
 """Who may call: keys where there are any, and otherwise no web page from elsewhere."""
 
 import functools
-import hashlib
 from urllib.parse import urlsplit
 
-from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp, Receive, Scope, Send
-
-from gateway.api.errors import error_response
-from gateway.errors import Forbidden, GatewayError, Unauthorized
+from gateway.api.keys import Keys
+from gateway.errors import Forbidden, Unauthorized
 from gateway.settings import Settings, is_loopback
+from gateway.visit import Caller
 
 _ALWAYS_OPEN = ("/health", "/ready")
 # The same for every installation, and a browser has no way to send a key for them.
-_DOCS = ("/docs", "/openapi.json")
+_PAGES = ("/", "/inspector.js", "/inspector.css", "/docs", "/openapi.json")
+_ANYONE, _NOBODY = Caller(), Caller(owner="\0", models=frozenset(), reads_metrics=False)
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        # Comparing digests takes no longer for a nearly right key.
-        self._owners = {_digest(key.encode()): _owner(key) for key in settings.api_key}
+    def __init__(self, settings: Settings, keys: Keys) -> None:
+        self._keys = keys
         self._any_host = settings.allow_no_key
+        self._origins = {origin.encode() for origin in settings.cors_origin}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] != "lifespan" else None
-        await (error_response(refusal) if refusal else self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> GatewayError | None:
-        if scope["path"] in _ALWAYS_OPEN:
-            return None
-        headers = dict(scope["headers"])
-        scope["owner"] = ""
-        if self._owners:
-            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-            scope["owner"] = self._owners.get(_digest(key.strip())) if scheme.lower() == b"bearer" else None
-            if scope["owner"] or scope["path"] in _DOCS:
-                return None
-            return Unauthorized("The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.")
+    def caller(self, path: str, headers: dict[bytes, bytes]) -> Caller:
+        """Raises for one who may not call."""
+        if path in _ALWAYS_OPEN:
+            return _NOBODY
+        if self._keys:
+            if caller := self._holder(headers) or (_NOBODY if path in _PAGES else None):
+                return caller
+            raise Unauthorized("The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.")
         host = headers.get(b"host", b"").lower()
         # A page whose own name resolves to this machine passes the Origin check, but not this one.
         if not self._any_host and not _is_local(host):
-            return Forbidden("Without an API key the gateway answers only to a loopback Host. See --api-key.")
+            raise Forbidden("Without an API key the gateway answers only to a loopback Host. See --api-key.")
         origin = headers.get(b"origin")
-        if origin is not None and origin.lower() not in (b"http://" + host, b"https://" + host):
-            return Forbidden("Without an API key the gateway refuses requests from another Origin. See --api-key.")
-        return None
+        if origin is not None and origin.lower() not in (b"http://" + host, b"https://" + host, *self._origins):
+            raise Forbidden("Without an API key the gateway refuses requests from another Origin. See --cors-origin.")
+        return _ANYONE
 
-
-def owner_of(connection: HTTPConnection) -> str:
-    """Whose data a request may see. Without keys, everyone is the same owner."""
-    owner: str = connection.scope["owner"]
-    return owner
-
-
-def _owner(key: str) -> str:
-    """This is stored, so it is slow to guess a key from, and does not depend on the server secret."""
-    return hashlib.scrypt(key.encode(), salt=b"harmony-gateway owner", n=2**12, r=8, p=1, dklen=16).hex()
-
-
-def _digest(key: bytes) -> bytes:
-    return hashlib.sha256(key).digest()
+    def _holder(self, headers: dict[bytes, bytes]) -> Caller | None:
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        bearer = self._keys.holder(key.strip()) if scheme.lower() == b"bearer" else None
+        return bearer or self._keys.holder(headers.get(b"x-api-key", b"").strip())
 
 
 @functools.lru_cache(maxsize=16)

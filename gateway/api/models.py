@@ -1,20 +1,21 @@
-"""`/v1/models`, `/health` and `/ready`."""
+"""`/v1/models`."""
 
 import time
 from typing import Any
 
 from fastapi import APIRouter
+from starlette.requests import Request
 
 from gateway.api import codex
-from gateway.turn.catalog import Catalog
+from gateway.api.reception import visit_of
+from gateway.turn.catalog import Catalog, Model
 
 
 def routes(catalog: Catalog) -> APIRouter:
     router = APIRouter()
     started = int(time.time())
 
-    async def card(name: str | None) -> dict[str, Any]:
-        model = await catalog.find(name)
+    def card(model: Model) -> dict[str, Any]:
         return {
             "id": model.name,
             "object": "model",
@@ -24,23 +25,13 @@ def routes(catalog: Catalog) -> APIRouter:
         }
 
     @router.get("/v1/models")
-    async def list_models() -> dict[str, Any]:
+    async def list_models(request: Request) -> dict[str, Any]:
         """`models` is the same list as Codex reads it."""
-        return {"object": "list", "data": [await card(None)], "models": [codex.catalog_entry(await catalog.find(None))]}
+        models = await catalog.listing(visit_of(request).caller)
+        return {"object": "list", "data": [*map(card, models)], "models": [*map(codex.catalog_entry, models)]}
 
     @router.get("/v1/models/{model:path}")
-    async def retrieve_model(model: str) -> dict[str, Any]:
-        return await card(model)
-
-    @router.get("/health")
-    async def health() -> dict[str, str]:
-        """The gateway is alive."""
-        return {"status": "ok"}
-
-    @router.get("/ready")
-    async def ready() -> dict[str, str]:
-        """The engine answers; 503 if not."""
-        await catalog.check_ready()
-        return {"status": "ready"}
+    async def retrieve_model(request: Request, model: str) -> dict[str, Any]:
+        return card(await catalog.find(visit_of(request), model))
 
     return router

@@ -11,10 +11,14 @@ from typing import Protocol
 from gateway.doctor.probes import Finding, Probes
 from gateway.doctor.tool_loop import STEPS, steps_passed
 from gateway.engines.backend import Backend
-from gateway.engines.connection import Connection
+from gateway.engines.fleet import Fleet
+from gateway.engines.pool import Pool, Quarantine
 from gateway.errors import GatewayError, StartError
 from gateway.harmony.framing import CallHeader
+from gateway.ledger import Ledger
 from gateway.settings import Settings
+from gateway.turn.admission import Admission
+from gateway.turn.catalog import Model
 from gateway.turn.plan import Planner
 
 
@@ -24,26 +28,28 @@ class Echo(Protocol):
 
 async def examine(settings: Settings, trials: int, echo: Echo) -> bool:
     """Whether the engine is fit."""
-    if not settings.backend:
+    if not (settings.backend or settings.models):
         raise StartError("doctor needs --backend URL")
     # The report says the same.
     logging.getLogger("gateway").setLevel(logging.ERROR)
-    async with aclosing(Connection(settings.backend, settings.backend_key, settings.backend_ca)) as connection:
-        backend = Backend(connection, settings)
-        fit = await _show("engine", lambda: _identify(backend), echo)
-        if fit:
-            probes = Probes(await backend.engine(), length_is_reported=settings.context_length is None)
-            for probe in (
-                probes.token_ids,
-                probes.stop_ids,
-                probes.context_length,
-                probes.grammar,
-                probes.prefix_cache,
-            ):
-                fit &= await _show(probe.__name__.replace("_", " "), probe, echo)
-            fit &= await _show("tool loop", lambda: _compare_loops(backend, settings, trials, echo), echo)
+    fit = True
+    async with aclosing(Fleet(settings, Ledger())) as fleet:
+        for backend in fleet.backends:
+            if len(fleet.backends) > 1:
+                echo(backend.url)
+            fit &= await _examine_one(backend, settings, trials, echo)
     echo("The engine is fit." if fit else "The engine is not fit.")
     return fit
+
+
+async def _examine_one(backend: Backend, settings: Settings, trials: int, echo: Echo) -> bool:
+    if not await _show("engine", lambda: _identify(backend), echo):
+        return False
+    probes = Probes(await backend.engine(), length_is_reported=backend.settings.context_length is None)
+    fit = True
+    for probe in (probes.token_ids, probes.stop_ids, probes.context_length, probes.grammar, probes.prefix_cache):
+        fit &= await _show(probe.__name__.replace("_", " "), probe, echo)
+    return await _show("tool loop", lambda: _compare_loops(backend, settings, trials, echo), echo) and fit
 
 
 async def _show(name: str, probe: Callable[[], Awaitable[Finding]], echo: Echo) -> bool:
@@ -67,13 +73,15 @@ async def _identify(backend: Backend) -> Finding:
 
 async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo: Echo) -> Finding:
     echo(f"{trials} loops of {STEPS} steps for each set-up")
+    model = Model("", (await backend.engine()).context_length, Pool("", [backend]))
     totals: dict[tuple[str, str], int] = {}
     for header, grammar in itertools.product(typing.get_args(CallHeader), ("frame", "off")):
-        planner = Planner(backend, settings.model_copy(update={"call_header": header, "tool_grammar": grammar}))
+        setup = settings.model_copy(update={"call_header": header, "tool_grammar": grammar})
+        planner = Planner(setup, Admission(setup, Ledger()), Quarantine())
         echo(f"  header {header:<16} grammar {grammar:<6}", nl=False)
         passed = []
         for _ in range(trials):
-            passed.append(await steps_passed(planner))
+            passed.append(await steps_passed(planner, model))
             echo("." if passed[-1] == STEPS else "x", nl=False)
         totals[header, grammar] = sum(passed)
         echo(f"  {passed.count(STEPS) / trials:.0%} of loops, {sum(passed)} of {trials * STEPS} steps")

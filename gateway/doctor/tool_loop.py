@@ -5,8 +5,10 @@ import msgspec
 from gateway.conversation import AssistantText, Call, Conversation, Item, Reasoning, Result, Tool, UserText
 from gateway.events import Event, Kind, Opened, Text
 from gateway.options import TurnOptions
+from gateway.turn.catalog import Model
 from gateway.turn.plan import Planner
 from gateway.turn.run import whole_turn
+from gateway.visit import Visit
 
 _CITY = b'{"type":"object","properties":{"city":{"type":"string"}},"required":["city"]}'
 _TOOLS = (
@@ -23,26 +25,30 @@ STEPS = 2 * len(_ROUNDS)
 _MAX_TOKENS = 1024
 
 
-async def steps_passed(planner: Planner) -> int:
+async def steps_passed(planner: Planner, model: Model) -> int:
     """Each round is a right call, then an answer. The loop ends at its first wrong step."""
     items: list[Item] = []
     for number, (question, function, city, result) in enumerate(_ROUNDS):
         items.append(UserText(question))
-        items += await _turn(planner, items)
+        items += await _turn(planner, model, items)
         call = items[-1]
         if not (isinstance(call, Call) and call.name == function and city in _city_in(call.arguments)):
             return 2 * number
         items.append(Result(call.id, result))
-        items += await _turn(planner, items)
+        items += await _turn(planner, model, items)
         if not isinstance(items[-1], AssistantText):
             return 2 * number + 1
     return STEPS
 
 
-async def _turn(planner: Planner, items: list[Item]) -> list[Item]:
+async def _turn(planner: Planner, model: Model, items: list[Item]) -> list[Item]:
     options = TurnOptions(max_tokens=_MAX_TOKENS)
-    plan = await planner.plan(Conversation(items, _TOOLS, effort="low"), options)
-    return _as_items(await whole_turn(plan, 0, 1))
+    visit = Visit()
+    try:
+        plan = await planner.plan(visit, model, Conversation(items, _TOOLS, effort="low"), options)
+        return _as_items(await whole_turn(plan, 0, 1))
+    finally:
+        visit.release()
 
 
 def _as_items(events: list[Event]) -> list[Item]:

@@ -2,16 +2,18 @@
 
 import asyncio
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable
-from typing import Any, ClassVar, Literal, Protocol, Self
+from collections.abc import AsyncGenerator, Callable, Iterable
+from typing import Any, ClassVar, Literal, Protocol
 
 import httpx
 import msgspec
 from msgspec import Struct
 
 from gateway.engines.connection import FULL_READ, Connection, broken
-from gateway.errors import EngineFailure
+from gateway.engines.traffic import Reply, Traffic
+from gateway.errors import EngineFailure, EngineLost, EngineStalled
 from gateway.events import Logprob
 from gateway.harmony import tokenizer
 from gateway.ids import PackedIds
@@ -21,10 +23,10 @@ GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
 # What OpenAI reports for a token that has next to no chance.
 _LEAST_LOGPROB = -9999.0
-# Most of a token's cost is its own wake-up and write. Under load, tokens gather for a moment and share them.
-_MANY_REPLIES, _GATHER_SECONDS = 32, 0.03
 # A header and the first words never wait.
 _FIRST_TOKENS = 8
+# A reply's pace is measured once it has this many.
+_TOKENS_FOR_PACE = 16
 
 
 class Generation(Struct):
@@ -35,6 +37,10 @@ class Generation(Struct):
     stream: bool = True
     stream_interval: int = 1
     grammar: str | None = None
+    # Prompts with different salts share no cache. Empty for none.
+    cache_salt: str = ""
+    # Whether another engine would take over, given whether this one has sent a token.
+    may_move: Callable[[bool], bool] | None = None
 
 
 class Batch(Struct, gc=False):
@@ -53,6 +59,8 @@ class Description(Struct, frozen=True):
     model: str
     context_length: int | None = None
     version: str | None = None
+    # How many replies it generates at once, where it says so.
+    slots: int | None = None
 
 
 class FrameReader(Protocol):
@@ -65,12 +73,13 @@ class Engine(ABC):
     path: ClassVar[str]
     health_path: ClassVar[str] = "/health"
     reuses_connections: ClassVar[bool] = True
+    can_start_inside_a_character: ClassVar[bool] = True
 
-    def __init__(self, connection: Connection, description: Description) -> None:
+    def __init__(self, connection: Connection, description: Description, traffic: Traffic) -> None:
         self.connection = connection
         self.description = description
         self.context_length = description.context_length or 0
-        self._open_replies = 0
+        self.traffic = traffic
 
     @classmethod
     @abstractmethod
@@ -87,9 +96,6 @@ class Engine(ABC):
     @abstractmethod
     def frame_reader(self, generation: Generation) -> FrameReader: ...
 
-    def same_as(self, other: Self) -> bool:
-        return (self.kind, self.description) == (other.kind, other.description)
-
     def release(self) -> tuple[int, ...] | None:
         found = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", self.description.version or "")
         return tuple(int(part or 0) for part in found.groups()) if found else None
@@ -98,39 +104,57 @@ class Engine(ABC):
         """Closing the generator closes the connection, which is how each engine is told to stop."""
         body = self.body(generation)
         read = self.frame_reader(generation)
-        response = await self.connection.post(self.path, msgspec.json.encode(body), reuse=self.reuses_connections)
-        finished, tokens, frames = False, 0, _FrameSplitter()
-        self._open_replies += 1
+        traffic, reply = self.traffic, Reply(generation.prompt.count, generation.may_move)
+        finished, frames, first_token_at = False, _FrameSplitter(), 0.0
+        traffic.open(reply)
         try:
+            async with reply.deadline:
+                content = msgspec.json.encode(body)
+                response = reply.response = await self.connection.post(
+                    self.path, content, reuse=self.reuses_connections
+                )
             if not body["stream"]:
                 read(await self.connection.read(response), batch := Batch())
-                finished = batch.finish is not None
+                finished, traffic.has_spoken, reply.is_waiting = batch.finish is not None, True, False
                 yield batch
             else:
                 async for chunk in self.connection.chunks(response):
-                    batch = Batch()
+                    batch, arrived = Batch(), frames.feed(chunk)
                     try:
-                        for frame in frames.feed(chunk):
+                        for frame in arrived:
                             read(frame, batch)
                     finally:
                         # Tokens that came in one read with an error still reach the client.
                         if batch.ids or batch.finish or batch.cached is not None:
                             finished = finished or batch.finish is not None
-                            tokens += len(batch.ids)
+                            reply.tokens += len(batch.ids)
+                            reply.silence, reply.is_waiting, traffic.has_spoken = 0.0, False, True
                             yield batch
-                    may_gather = self._open_replies >= _MANY_REPLIES and tokens > _FIRST_TOKENS and not finished
-                    # A full read means that more is waiting already.
-                    if may_gather and len(chunk) < FULL_READ:
-                        await asyncio.sleep(_GATHER_SECONDS)
-        except httpx.TransportError as error:
+                            reply.is_waiting = True
+                    if reply.tokens < _FIRST_TOKENS:
+                        first_token_at = first_token_at or (time.monotonic() if reply.tokens else 0.0)
+                        continue
+                    if first_token_at and reply.tokens >= _TOKENS_FOR_PACE:
+                        traffic.note_pace((time.monotonic() - first_token_at) / (reply.tokens - 1))
+                        first_token_at = 0.0
+                    # Where the engine sends single tokens, they gather here. A full read means that more is waiting.
+                    is_batched = 1 < generation.stream_interval <= len(batch.ids) and len(arrived) == 1
+                    if not (finished or is_batched) and len(chunk) < FULL_READ and (hold := traffic.hold_seconds()):
+                        await asyncio.sleep(hold)
+        except (httpx.TransportError, TimeoutError, EngineLost) as error:
+            if reply.is_stalled:
+                raise EngineStalled(reply.silence) from error
+            if isinstance(error, EngineLost):
+                raise
             raise broken(error) from error
         except ValueError as error:
             raise EngineFailure(f"The engine's reply is not in {self.kind}'s format ({error}).") from error
         finally:
-            self._open_replies -= 1
-            await response.aclose()
+            traffic.close(reply)
+            if reply.response:
+                await reply.response.aclose()
         if not finished:
-            raise EngineFailure("The engine's reply ended before the generation did.")
+            raise EngineLost("The engine's reply ended before the generation did.")
 
 
 class _FrameSplitter:

@@ -12,7 +12,17 @@ import msgspec
 from httpx_aiohttp import AiohttpTransport
 from httpx_aiohttp.transport import AiohttpResponseStream
 
-from gateway.errors import ContextOverflow, EngineFailure, EngineRefusal, EngineUnavailable, GatewayError, InvalidText
+from gateway.errors import (
+    ContextOverflow,
+    EngineBusy,
+    EngineFailure,
+    EngineHungUp,
+    EngineLost,
+    EngineRefusal,
+    EngineUnavailable,
+    GatewayError,
+    InvalidText,
+)
 
 FULL_READ = AiohttpResponseStream.CHUNK_SIZE
 
@@ -31,7 +41,13 @@ class Connection:
         self.url = url
         self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         # The transport is used without httpx's client, whose cookies, redirects and hooks only cost time here.
-        self._transport = AiohttpTransport(verify=ssl.create_default_context(cafile=ca_file), limits=_LIMITS)
+        # Loading the system's certificates takes 30 ms for each engine.
+        verify = (
+            ssl.create_default_context(cafile=ca_file)
+            if url.lower().startswith("https")
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
+        self._transport = AiohttpTransport(verify=verify, limits=_LIMITS)
         self._urls: dict[str, httpx.URL] = {}
 
     async def aclose(self) -> None:
@@ -45,14 +61,18 @@ class Connection:
             raise error_from(await self.read(response), response.status_code)
         return response
 
-    async def ask(self, path: str, body: dict[str, Any] | None = None) -> dict[str, Any] | None:
+    async def ask(self, path: str, body: dict[str, Any] | None = None, fails_from: int = 502) -> dict[str, Any] | None:
         """A JSON object from a route that describes the engine, or None if it has no such route."""
         content = msgspec.json.encode(body) if body else None
         response = await self._send("POST" if body else "GET", path, content, self._headers, _ASKING)
         raw = await self.read(response)
-        if response.status_code in (401, 403) or response.status_code >= 502:
+        if response.status_code in (401, 403) or response.status_code >= fails_from:
             raise EngineUnavailable(error_from(raw, response.status_code).message)
         return (_as_object(raw) or {}) if response.status_code == 200 else None
+
+    async def check_health(self, path: str) -> bool:
+        """Raises if the engine is unwell. False if it has no such route."""
+        return await self.ask(path, fails_from=500) is not None
 
     @staticmethod
     def chunks(response: httpx.Response) -> AsyncIterator[bytes]:
@@ -76,11 +96,13 @@ class Connection:
             return await self._transport.handle_async_request(request)
         except (httpx.TransportError, aiohttp.ClientError) as error:
             cause = _SSL_CONTEXT.sub("", str(error)) or type(error).__name__
-            raise EngineUnavailable(f"The engine at {self.url} does not answer ({cause}).") from error
+            never_sent = isinstance(error.__cause__, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            failure = EngineUnavailable if never_sent else EngineHungUp
+            raise failure(f"The engine at {self.url} does not answer ({cause}).") from error
 
 
-def broken(error: httpx.TransportError) -> GatewayError:
-    return EngineFailure(f"The connection to the engine broke ({str(error) or type(error).__name__}).")
+def broken(error: Exception) -> GatewayError:
+    return EngineLost(f"The connection to the engine broke ({str(error) or type(error).__name__}).")
 
 
 def error_from(raw: bytes, status: int | None = None) -> GatewayError:
@@ -104,7 +126,8 @@ def engine_error(message: str, status: object) -> GatewayError:
     if status in (400, 413, 422):
         return EngineRefusal(f"The engine refused the request: {message}")
     if status in (404, 429, 502, 503, 504):
-        return EngineUnavailable(f"The engine is not ready (status {status}): {message}")
+        refusal = EngineBusy if status in (429, 503) else EngineUnavailable
+        return refusal(f"The engine is not ready (status {status}): {message}")
     return EngineFailure(f"The engine failed: {message}")
 
 

@@ -56,6 +56,7 @@ class LlamaCpp(Engine):
     path = "/completion"
     # It announces keep-alive, but may close the connection after a stream.
     reuses_connections = False
+    can_start_inside_a_character = False
 
     @classmethod
     async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
@@ -65,7 +66,7 @@ class LlamaCpp(Engine):
         # `/v1/models` is open to all, so this is also where a wrong key shows.
         props = await connection.ask("/props") or {}
         context_length = meta.get("n_ctx") or props.get("default_generation_settings", {}).get("n_ctx")
-        return Description(card["id"], context_length, props.get("build_info"))
+        return Description(card["id"], context_length, props.get("build_info"), props.get("total_slots"))
 
     def grammar_format(self) -> GrammarFormat:
         return "gbnf"
@@ -88,6 +89,9 @@ class LlamaCpp(Engine):
             body["seed"] = sampling.seed % _SEEDS
         if sampling.top_logprobs is not None:
             body["n_probs"] = max(1, sampling.top_logprobs)
+        if generation.cache_salt:
+            # It has no salt, so its cache would tell one tenant what another had sent.
+            body["cache_prompt"] = False
         if generation.grammar:
             body["grammar"] = generation.grammar
         return body

@@ -41,7 +41,7 @@ class LocalServer:
             port = probe.getsockname()[1]
         # Other users of the machine, and web pages, could reach the port.
         self._key = secrets.token_urlsafe(24)
-        self.connection = Connection(f"http://127.0.0.1:{port}", self._key)
+        self.engine = settings.engine_at(f"http://127.0.0.1:{port}").model_copy(update={"backend_key": self._key})
         context = ["--ctx-size", str(settings.context_length)] if settings.context_length else []
         self._command = [program, *_model_arguments(settings.model or ""), *context, *settings.llama_arg]
         self._command += ["--host", "127.0.0.1", "--port", str(port)]
@@ -111,13 +111,14 @@ class LocalServer:
 
     async def _await_loaded(self) -> None:
         started = reported = time.monotonic()
-        while not self._loaded:
-            await asyncio.sleep(0.2)
-            with contextlib.suppress(GatewayError):
-                self._loaded = await self.connection.ask("/health") is not None
-            if time.monotonic() - reported >= _PROGRESS_SECONDS:
-                reported = time.monotonic()
-                log.info("llama-server is still fetching or loading the model (%d s).", reported - started)
+        async with contextlib.aclosing(Connection(self.engine.url, self._key)) as connection:
+            while not self._loaded:
+                await asyncio.sleep(0.2)
+                with contextlib.suppress(GatewayError):
+                    self._loaded = await connection.ask("/health") is not None
+                if time.monotonic() - reported >= _PROGRESS_SECONDS:
+                    reported = time.monotonic()
+                    log.info("llama-server is still fetching or loading the model (%d s).", reported - started)
 
 
 def _model_arguments(model: str) -> list[str]:

@@ -84,6 +84,9 @@ class Sglang(Engine):
         if generation.grammar:
             parameters["structural_tag"] = generation.grammar
         body = {"input_ids": generation.prompt.as_json(), "stream": generation.stream, "sampling_params": parameters}
+        if generation.cache_salt:
+            # Older releases know only the second name, and ignore the first.
+            body |= {"cache_salt": generation.cache_salt, "extra_key": generation.cache_salt}
         if sampling.top_logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": sampling.top_logprobs}
         return body

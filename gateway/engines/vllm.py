@@ -95,6 +95,8 @@ class Vllm(Engine):
             body["seed"] = sampling.seed
         if sampling.top_logprobs is not None:
             body |= {"logprobs": sampling.top_logprobs, "return_tokens_as_token_ids": True}
+        if generation.cache_salt:
+            body["cache_salt"] = generation.cache_salt
         if generation.grammar:
             body["structured_outputs"] = {"structural_tag": generation.grammar}
         return body

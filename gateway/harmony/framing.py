@@ -14,6 +14,7 @@ from openai_harmony import Author, Message, Role
 
 from gateway import limits
 from gateway.harmony import tokenizer
+from gateway.harmony.markers import MESSAGE
 from gateway.ids import PackedIds
 
 CallHeader = Literal["plain", "constrain", "recipient-first"]
@@ -48,8 +49,8 @@ def developer_text(instructions: str, tools: Sequence[tuple[str, str, str | None
     content = harmony.DeveloperContent(instructions=_STAND_IN if instructions else None)
     if outlines:
         content = content.with_function_tools(outlines)
-    body = library().render(Message.from_role_and_content(Role.DEVELOPER, content))[header("developer").count : -1]
-    layout = tokenizer.decode(body).split(_STAND_IN)
+    ids = library().render(Message.from_role_and_content(Role.DEVELOPER, content))
+    layout = tokenizer.decode(ids[ids.index(MESSAGE) + 1 : -1]).split(_STAND_IN)
     return "".join(fixed + text for fixed, text in zip(layout, [*texts, ""], strict=True))
 
 
@@ -75,7 +76,6 @@ def _as_name(name: str) -> str:
     return re.sub(r"\s", "_", name[: limits.NAME_CHARS])
 
 
-@functools.lru_cache(maxsize=4096)
 def _header(
     role: str, name: str | None, channel: str | None, recipient: str | None = None, content_type: str | None = None
 ) -> PackedIds:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from gateway.events import Kind
+from gateway.events import Kind, Repair
 from gateway.harmony.markers import CHANNEL, CONSTRAIN, START
 
 # A marker and the text after it. The first has START, or 0 where the model wrote no marker.
@@ -14,6 +14,8 @@ Segment = tuple[int, str]
 
 _KINDS = {"analysis": Kind.REASONING, "commentary": Kind.PREAMBLE, "final": Kind.ANSWER}
 _CHANNEL = re.compile(r"\s*+(analysis|commentary|final)")
+_CLEAN_CHANNEL = re.compile(r"(?:analysis|commentary|final)(?: |$)")
+_OWN_ROLE = re.compile(r"assistant(?: to=.*)?")
 _CHANNEL_AS_ROLE = re.compile(r"\s*+(?:assistant\s*+)*+(analysis|commentary|final)(?![a-z])")
 _OTHER_ROLE = re.compile(r"\s*+(?:(?:user|system|developer|tool|python)(?::\S*+)?\s*+$|(?:functions|browser)\.\S)")
 _TO_ASSISTANT_FROM_TOOL = re.compile(r"\s*+(?!assistant)\S++\s++to=assistant")
@@ -33,6 +35,7 @@ class Header(Struct):
     thoughts: str = ""
     # For a message that lacks `<|message|>`.
     body: str = ""
+    repairs: list[Repair] = []
 
 
 def is_from_another_role(segments: Sequence[Segment]) -> bool:
@@ -46,10 +49,20 @@ def read_header(segments: Sequence[Segment], functions: Collection[str]) -> Head
     if header.kind is Kind.PREAMBLE and any(_CALL_TRACE.search(text) for _, text in segments):
         # A call that lost its recipient: its arguments are no text for the user.
         header.kind = Kind.REASONING
+        header.repairs.append(Repair.LOST_RECIPIENT)
     if len(segments) > 1:
         stray = _prose(segments[0])
         # One word there is a garbled role.
         header.thoughts = stray if len(stray.split(None, 1)) > 1 else ""
+    if header.thoughts:
+        header.repairs.append(Repair.TEXT_IN_HEADER)
+    elif segments[0][0] != START or not _OWN_ROLE.fullmatch(segments[0][1]):
+        header.repairs.append(Repair.GARBLED_ROLE)
+    channels = [text for marker, text in segments if marker == CHANNEL]
+    if header.kind is None:
+        header.repairs.append(Repair.UNKNOWN_CHANNEL)
+    elif len(channels) != 1 or not _CLEAN_CHANNEL.match(channels[0]):
+        header.repairs.append(Repair.GARBLED_CHANNEL)
     return header
 
 
@@ -84,9 +97,11 @@ def _addressed(segments: Sequence[Segment], fields: Sequence[str], functions: Co
         recipients = [name for name in _RECIPIENT.findall(text) if name != "assistant"]
         called = _FUNCTION.findall(text) or [name for name in recipients if name in functions]
         if called and functions:
-            return Header(Kind.CALL, next((name for name in called if name in functions), called[0]))
+            name = next((name for name in called if name in functions), called[0])
+            is_clean = recipients == [f"functions.{name}"]
+            return Header(Kind.CALL, name, repairs=[] if is_clean else [Repair.GARBLED_RECIPIENT])
         if called or recipients:
-            return Header(Kind.REASONING)
+            return Header(Kind.REASONING, repairs=[Repair.UNKNOWN_RECIPIENT])
     return Header(_channel(segments))
 
 

@@ -6,7 +6,7 @@ How the ids are cut into batches changes only how the text is cut into events.
 from codecs import utf_8_decode
 from collections.abc import Collection, Sequence
 
-from gateway.events import Event, Kind, Opened, Text
+from gateway.events import Event, Kind, Opened, Repair, Text
 from gateway.harmony import tokenizer
 from gateway.harmony.header import Header, is_from_another_role, read_header, read_headless
 from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS
@@ -42,19 +42,31 @@ class Parser:
         # How many ids were read, and how many of them lead up to the end of the last text.
         self.position = 0
         self.text_end = 0
+        # Each with the position at which it was made.
+        self.repairs: list[tuple[int, Repair]] = []
 
         self._events: list[Event] = []
         # None inside a body.
         self._header: list[tuple[int, bytearray]] | None = [(0, bytearray())]
         self._unlabelled_tokens = 0
         self._inside_reasoning = False
+        self._is_first = True
         # The start of a character whose other bytes are still to come.
-        self._partial = b""
+        self.partial = b""
         self._begin_body(None)
 
     @property
     def in_reasoning(self) -> bool:
         return self._header is None and self._kind is Kind.REASONING
+
+    @property
+    def in_header(self) -> bool:
+        return self._header is not None
+
+    @property
+    def open_kind(self) -> Kind | None:
+        """Of the body that is being read."""
+        return None if self._header is not None else self._kind
 
     def feed(self, ids: Sequence[int]) -> list[Event]:
         events = self._events = []
@@ -87,6 +99,10 @@ class Parser:
         self.done = False
         self.position = position
         self._header = [(0, bytearray())]
+        self._unlabelled_tokens = 0
+
+    def _note(self, repair: Repair) -> None:
+        self.repairs.append((self.position, repair))
 
     def _take_run(self, run: list[bytes]) -> None:
         self.position += len(run)
@@ -99,10 +115,12 @@ class Parser:
             self.reasoning_tokens += len(run)
         elif self._kind is None:
             self._unlabelled_tokens += len(run)
-        data = self._partial + data
+        data = self.partial + data
         text, used = utf_8_decode(data, "replace", False)
-        self._partial = data[used:]
+        self.partial = data[used:]
         if text:
+            if "\ufffd" in text and text.count("\ufffd") > data.count("\ufffd".encode()):
+                self._note(Repair.INVALID_UTF8)
             self._write(text)
 
     def _take_marker(self, marker: int) -> None:
@@ -110,8 +128,10 @@ class Parser:
             self._close(ends_turn=True, may_answer=not (marker == CALL and self._functions))
             self.done = True
         elif marker not in _FRAMING:
-            return
+            self._note(Repair.STRAY_TOKEN)
         elif marker in (START, END):
+            if marker == START and self._header is None:
+                self._note(Repair.UNCLOSED_MESSAGE)
             in_reasoning = self.in_reasoning
             self._close(ends_turn=False)
             self._inside_reasoning = in_reasoning and marker == START
@@ -122,9 +142,12 @@ class Parser:
             else:
                 self._header.append((marker, bytearray()))
         elif marker == CHANNEL:
+            self._note(Repair.UNCLOSED_MESSAGE)
             self._close(ends_turn=False)
             self._inside_reasoning = self._kind is Kind.REASONING
             self._header = [(0, bytearray()), (CHANNEL, bytearray())]
+        else:
+            self._note(Repair.STRAY_TOKEN)
 
     def _segments(self) -> list[tuple[int, str]]:
         return [(marker, text.decode(errors="replace")) for marker, text in self._header or ()]
@@ -132,14 +155,22 @@ class Parser:
     def _open_message(self) -> None:
         segments = self._segments()
         if is_from_another_role(segments):
+            self._note(Repair.FOREIGN_ROLE)
             self.done = True
             return
+        marker, role = segments[0]
+        if self._is_first and marker != START and (not role or role.startswith(" to=")):
+            # The prompt holds the start of the first header.
+            segments[0] = (START, "assistant" + role)
         self._unlabelled_tokens = 0
         self._inside_reasoning = False
-        self._apply(read_header(segments, self._functions))
+        header = read_header(segments, self._functions)
+        for repair in header.repairs:
+            self._note(repair)
+        self._apply(header)
 
     def _apply(self, header: Header) -> None:
-        self._header = None
+        self._header, self._is_first = None, False
         if header.thoughts:
             self._begin_body(Kind.REASONING)
             self._write(header.thoughts)
@@ -159,7 +190,7 @@ class Parser:
         self._kind = kind
         self._is_raw = False
         self._blank = True
-        self._partial = b""
+        self.partial = b""
         # An unlabelled body, or the white space that a body begins with.
         self._held: list[str] = []
 
@@ -180,8 +211,9 @@ class Parser:
         if self._header is not None and not self._open_headless(ends_turn):
             return
         # A limit that falls inside a character leaves nothing to show; anywhere else the bytes are invalid.
-        if self._partial and not cut:
-            self._write(self._partial.decode(errors="replace"))
+        if self.partial and not cut:
+            self._note(Repair.INVALID_UTF8)
+            self._write(self.partial.decode(errors="replace"))
         if self._kind is None:
             text = "".join(self._held)
             # After a call, or closed like one, it is more likely arguments.
@@ -189,6 +221,7 @@ class Parser:
             if text:
                 self._write(text)
         if self._kind is Kind.CALL and self._blank and not cut and not self._is_raw:
+            self._note(Repair.EMPTY_ARGUMENTS)
             self._write("{}")
         if self._kind is Kind.REASONING:
             self.reasoning_tokens += self._unlabelled_tokens
@@ -201,6 +234,7 @@ class Parser:
         if self._unlabelled_tokens:
             segments = self._segments()
             if segments[0][0] == START and is_from_another_role(segments):
+                self._note(Repair.FOREIGN_ROLE)
                 self.done = True
                 return False
             header = read_headless(segments, self._functions)
@@ -209,6 +243,7 @@ class Parser:
                 header.kind = Kind.REASONING
             if header.body or header.thoughts or (header.kind is Kind.CALL and ends_turn):
                 self._inside_reasoning = False
+                self._note(Repair.MISSING_MESSAGE_MARKER)
                 self._apply(header)
                 return not self.done
         self._unlabelled_tokens = 0

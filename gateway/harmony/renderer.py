@@ -25,6 +25,8 @@ class Draft(Struct):
     system: PackedIds
     # Each message, with its ids if the cache had them.
     messages: list[tuple[Entry | Developer, PackedIds | None]]
+    # Whose part of the cache it uses, since a hit shows in the time that a request takes.
+    salt: str
 
     def is_quick(self) -> bool:
         chars = 0
@@ -43,11 +45,12 @@ class Renderer:
 
     def __init__(self, call_header: framing.CallHeader) -> None:
         self._call_header = call_header
-        self._cache: Cache[Entry | Developer, PackedIds] = Cache(megabytes=64)
+        self._cache: Cache[tuple[str, Entry | Developer], PackedIds] = Cache(megabytes=64)
+        self._headers: Cache[tuple[str, str, str | None, bool], PackedIds] = Cache(megabytes=4)
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
         framing.library()
 
-    def draft(self, conversation: Conversation, effort: str, date: datetime.date) -> Draft:
+    def draft(self, conversation: Conversation, effort: str, date: datetime.date, salt: str = "") -> Draft:
         entries = arrange(conversation.items, conversation.keep_reasoning)
         leading = [entry.text for entry in takewhile(lambda entry: isinstance(entry, Instruction), entries)]
         instructions = "\n\n".join(filter(None, [*leading, _VERBOSITY.get(conversation.verbosity or "")]))
@@ -61,14 +64,14 @@ class Renderer:
             elif entry.text:
                 messages.append(Developer(entry.text))
         system = framing.system_message(effort, date.isoformat(), bool(conversation.tools))
-        return Draft(system, [(message, self._cache.get(message)) for message in messages])
+        return Draft(system, [(message, self._cache.get((salt, message))) for message in messages], salt)
 
     def finish(self, draft: Draft, context_length: int, cut: truncation.Cut | None = None) -> PackedIds:
         room = context_length - draft.system.count - self._opening.count
         parts: list[PackedIds] = []
         used = 0
         for message, ids in draft.messages:
-            parts.append(ids or self._render(message, room))
+            parts.append(ids or self._render(message, room, draft.salt))
             used += parts[-1].count
             if used >= room and cut is None:
                 break
@@ -84,13 +87,14 @@ class Renderer:
             )
         return prompt
 
-    def _render(self, message: Entry | Developer, room: int) -> PackedIds:
+    def _render(self, message: Entry | Developer, room: int, salt: str) -> PackedIds:
         """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):
-            parts, text, close = [framing.header("developer")], message.text(), _CLOSE
+            parts, text, close = [self._header(salt, "developer")], message.text(), _CLOSE
             kept = sum(len(tool.parameters or b"") for tool in message.tools)
         else:
-            parts, text, close = [self._header(message)], message.text, _CLOSE_CALL if message.ends_turn else _CLOSE
+            parts = [self._header(salt, message.kind, message.name, message.is_json)]
+            text, close = message.text, _CLOSE_CALL if message.ends_turn else _CLOSE
             kept = len(message.name or "")
         for ids in tokenizer.encode_in_slices(text):
             parts.append(PackedIds.of(ids))
@@ -98,13 +102,17 @@ class Renderer:
             if room < 0:
                 return PackedIds.join(parts)
         packed = PackedIds.join([*parts, close])
-        return self._cache.put(message, packed, kept + sys.getsizeof(text) + len(packed.listing))
+        return self._cache.put((salt, message), packed, kept + sys.getsizeof(text) + len(packed.listing))
 
-    def _header(self, entry: Entry) -> PackedIds:
-        if entry.kind == "call":
-            return framing.call_header(entry.name or "", self._call_header, entry.is_json)
-        if entry.kind == "result":
-            return framing.result_header(entry.name or "")
-        if entry.kind in ("user", "summary"):
-            return framing.header("user", name=entry.name)
-        return framing.header("assistant", entry.kind, entry.name)
+    def _header(self, salt: str, kind: str, name: str | None = None, is_json: bool = True) -> PackedIds:
+        if ids := self._headers.get(key := (salt, kind, name, is_json)):
+            return ids
+        if kind == "call":
+            ids = framing.call_header(name or "", self._call_header, is_json)
+        elif kind == "result":
+            ids = framing.result_header(name or "")
+        elif kind in ("user", "summary", "developer"):
+            ids = framing.header("user" if kind == "summary" else kind, name=name)
+        else:
+            ids = framing.header("assistant", kind, name)
+        return self._headers.put(key, ids, len(name or "") + len(ids.listing))

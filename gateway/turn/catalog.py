@@ -1,35 +1,79 @@
-"""The model on offer, and the names that it answers to."""
+"""The models on offer, the names that they answer to, and who may use them."""
 
 from msgspec import Struct
 
-from gateway.engines.backend import Backend
+from gateway.engines.fleet import Fleet, short_name
+from gateway.engines.pool import Pool
 from gateway.errors import ModelNotFound
 from gateway.settings import Settings
+from gateway.visit import Caller, Visit
 
 
 class Model(Struct, frozen=True):
     name: str
     context_length: int
+    pool: Pool
 
 
 class Catalog:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
-        self._backend = backend
-        self._settings = settings
+    def __init__(self, fleet: Fleet, settings: Settings) -> None:
+        self._fleet = fleet
+        self._is_demo = settings.demo
 
-    async def find(self, asked: str | None) -> Model:
-        engine = await self._backend.engine()
-        name = self._settings.model_name or engine.description.model
-        # `gpt-oss-20b` means `openai/gpt-oss-20b`, and the demo stands in for any gpt-oss.
-        if asked and _short(asked) != _short(name) and not (self._settings.demo and "gpt-oss" in asked):
-            raise ModelNotFound(
-                f"The model {asked[:200]!r} does not exist. This gateway serves {name!r}.", param="model"
-            )
-        return Model(name, engine.context_length)
+    async def find(self, visit: Visit, asked: str | None) -> Model:
+        """With no name, the first model that the caller may use."""
+        pool = self._match(visit.caller, asked) or await self._look_again(visit.caller, asked)
+        visit.model = pool.name
+        await pool.wake()
+        return Model(pool.name, pool.context_length, pool)
+
+    async def listing(self, caller: Caller) -> list[Model]:
+        """A model is listed, under each of its names, from when one of its engines has first answered."""
+        pools = self._pools(caller)
+        if not pools or not all(pool.context_length for pool in pools):
+            trouble = await self._fleet.meet_strangers()
+            pools = self._pools(caller)
+            if trouble and not any(pool.context_length for pool in pools):
+                raise trouble
+        return [Model(name, pool.context_length, pool) for pool in pools if pool.context_length for name in pool.names]
 
     async def check_ready(self) -> None:
-        await self._backend.check()
+        await self._fleet.check()
 
+    def engine_states(self) -> list[tuple[str, bool, int]]:
+        """Each engine's URL, whether it takes requests, and its open replies."""
+        return [(backend.url, backend.is_up, backend.traffic.load.total()) for backend in self._fleet.backends]
 
-def _short(name: str) -> str:
-    return name.rpartition("/")[2]
+    def _pools(self, caller: Caller) -> list[Pool]:
+        pools = self._fleet.pools()
+        if caller.models is None:
+            return pools
+        allowed = [self._named(pools, name) for name in caller.models]
+        return [pool for pool in pools if pool in allowed]
+
+    def _match(self, caller: Caller, asked: str | None) -> Pool | None:
+        allowed = self._pools(caller)
+        if not asked:
+            return allowed[0] if allowed else None
+        pool = self._named(self._fleet.pools(), asked)
+        return pool if pool and any(pool.name == each.name for each in allowed) else None
+
+    def _named(self, pools: list[Pool], name: str) -> Pool | None:
+        for pool in pools:
+            if name in pool.names:
+                return pool
+        # The demo stands in for any gpt-oss.
+        stands_in = self._is_demo and "gpt-oss" in name
+        near = [pool for pool in pools if stands_in or short_name(name) in map(short_name, pool.names)]
+        return near[0] if len(near) == 1 else None
+
+    async def _look_again(self, caller: Caller, asked: str | None) -> Pool:
+        trouble = await self._fleet.meet_strangers()
+        if pool := self._match(caller, asked):
+            return pool
+        if trouble and not self._fleet.pools():
+            raise trouble
+        names = ", ".join(repr(name) for pool in self._pools(caller) for name in pool.names) or "no model to this key"
+        unasked = " An engine has not answered yet, and may serve more." if trouble else ""
+        message = f"The model {(asked or '')[:200]!r} does not exist. This gateway serves {names}.{unasked}"
+        raise ModelNotFound(message, param="model")

@@ -30,6 +30,7 @@ _WORKERS = 8
 
 
 class Check(msgspec.Struct, frozen=True):
+    salt: str
     schema: bytes
     is_json: bool
     # None if nothing bounds the work.
@@ -40,32 +41,34 @@ class Checker:
     """A pattern or a recursive schema can take any time, and a thread can't be stopped. Those run in a process."""
 
     def __init__(self) -> None:
-        self._checks: Cache[Tool | Format, Check] = Cache(megabytes=16)
+        self._checks: Cache[tuple[str, Tool | Format], Check] = Cache(megabytes=16)
         self._workers = anyio.CapacityLimiter(_WORKERS)
         self._processes = anyio.CapacityLimiter(_WORKERS)
 
-    async def check_for(self, subject: Tool | Format) -> Check:
+    async def check_for(self, subject: Tool | Format, salt: str) -> Check:
         """Raises InvalidSchema."""
-        if check := self._checks.get(subject):
+        if check := self._checks.get((salt, subject)):
             return check
         document = await asyncio.to_thread(_document, subject)
         is_small = document.size <= _QUICK_NODES and len(document.source) <= _QUICK_BYTES
         bounded = is_small and not (document.recursive or _UNBOUNDED.search(document.source))
-        check = Check(document.source, isinstance(subject, Tool | JsonFormat), document.size if bounded else None)
+        check = Check(salt, document.source, isinstance(subject, Tool | JsonFormat), document.size if bounded else None)
         try:
-            fault = await self._run(bounded, validation.schema_fault, check.schema)
+            fault = await self._run(bounded, validation.schema_fault, salt, check.schema)
         except (TimeoutError, anyio.BrokenWorkerProcess):
             fault = "#", f"it takes more than {limits.CHECK_SECONDS} s to compile"
         if fault and isinstance(subject, RegexFormat):
             raise InvalidSchema(f"Invalid regex: {fault[1]}.")
         if fault:
             document.fail(*fault)
-        return self._checks.put(subject, check, 2 * len(check.schema) + len(getattr(subject, "description", "")))
+        return self._checks.put(
+            (salt, subject), check, 2 * len(check.schema) + len(getattr(subject, "description", ""))
+        )
 
     async def violation(self, check: Check, text: str) -> str | None:
         quick = check.nodes is not None and check.nodes * len(text) <= _QUICK_NODES_TIMES_CHARS
         try:
-            return await self._run(quick, validation.violation, check.schema, text, check.is_json)
+            return await self._run(quick, validation.violation, check.salt, check.schema, text, check.is_json)
         except (TimeoutError, anyio.BrokenWorkerProcess):
             return f"it could not be checked within {limits.CHECK_SECONDS} s"
 

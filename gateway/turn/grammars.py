@@ -20,14 +20,21 @@ log = logging.getLogger(__name__)
 _REFUSAL_SECONDS = 600
 
 
-class Grammars:
-    def __init__(self) -> None:
-        self._cache: Cache[tuple[GrammarFormat, TurnShape], str] = Cache(megabytes=32)
-        self._building: dict[tuple[GrammarFormat, TurnShape], asyncio.Task[str]] = {}
-        # The hash of a shape, or None for every default frame.
-        self._refused: TTLCache[tuple[Description, int | None], bool] = TTLCache(4096, _REFUSAL_SECONDS)
+_Key = tuple[str, GrammarFormat, TurnShape]
 
-    def attempts(self, engine: Engine, shape: TurnShape | None, *, promised: bool) -> Iterator[TurnShape | None]:
+
+class Grammars:
+    """Each `salt` has its own grammars and refusals, so that no tenant learns or changes another's."""
+
+    def __init__(self) -> None:
+        self._cache: Cache[_Key, str] = Cache(megabytes=32)
+        self._building: dict[_Key, asyncio.Task[str]] = {}
+        # The hash of a shape, or None for every default frame.
+        self._refused: TTLCache[tuple[str, Description, int | None], bool] = TTLCache(4096, _REFUSAL_SECONDS)
+
+    def attempts(
+        self, engine: Engine, shape: TurnShape | None, salt: str, *, promised: bool
+    ) -> Iterator[TurnShape | None]:
         """From the tightest grammar down to none; the checks after generation keep the promises either way."""
         if shape and isinstance(shape.format, RegexFormat | ChoiceFormat):
             # Without a grammar these would hardly ever be met.
@@ -35,34 +42,35 @@ class Grammars:
                 raise Unsupported("This engine's version can't enforce structured_outputs.", param="structured_outputs")
             yield shape
             return
-        if shape and engine.grammar_format() and (promised or (engine.description, None) not in self._refused):
+        if shape and engine.grammar_format() and (promised or (salt, engine.description, None) not in self._refused):
             for attempt in [shape, shape.without_schemas()] if _has_schemas(shape) else [shape]:
-                if (engine.description, hash(attempt)) not in self._refused:
+                if (salt, engine.description, hash(attempt)) not in self._refused:
                     yield attempt
         yield None
 
-    def remember(self, engine: Engine, refused: TurnShape) -> None:
+    def remember(self, engine: Engine, refused: TurnShape, salt: str) -> None:
         """Only once a looser request has worked, which shows that the grammar was at fault."""
-        self._refused[engine.description, hash(refused)] = True
+        self._refused[salt, engine.description, hash(refused)] = True
         if not _has_schemas(refused):
-            self._refused[engine.description, None] = True
+            self._refused[salt, engine.description, None] = True
             log.warning(
                 "The engine refused a turn grammar. For %d s, only requests that need one send one.", _REFUSAL_SECONDS
             )
 
-    async def text(self, engine: Engine, shape: TurnShape | None) -> str | None:
+    async def text(self, engine: Engine, shape: TurnShape | None, salt: str = "") -> str | None:
         form = engine.grammar_format()
         if shape is None or form is None:
             return None
-        if text := self._cache.get(key := (form, shape)):
+        if text := self._cache.get(key := (salt, form, shape)):
             return text
         # The choices of one request all come here at once.
         if key not in self._building:
-            self._building[key] = asyncio.create_task(asyncio.to_thread(self._emit, form, shape))
+            self._building[key] = asyncio.create_task(asyncio.to_thread(self._emit, key))
             self._building[key].add_done_callback(lambda _: self._building.pop(key).exception())
         return await asyncio.shield(self._building[key])
 
-    def _emit(self, form: GrammarFormat, shape: TurnShape) -> str:
+    def _emit(self, key: _Key) -> str:
+        _, form, shape = key
         try:
             turn = describe(shape)
             text = gbnf.emit(turn) if form == "gbnf" else structural_tag.emit(turn, markers_by_id=form == "tag-by-id")
@@ -71,7 +79,7 @@ class Grammars:
             raise Unsupported(message, param="structured_outputs") from error
         except RecursionError as error:
             raise InvalidSchema("A schema or pattern is nested too deeply to become a grammar.") from error
-        return self._cache.put((form, shape), text, len(text) + len(repr(shape)))
+        return self._cache.put(key, text, len(text) + len(repr(shape)))
 
 
 def _has_schemas(shape: TurnShape) -> bool:

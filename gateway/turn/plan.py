@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from gateway import limits
 from gateway.conversation import Conversation, RegexFormat, Tool
-from gateway.engines.backend import Backend
-from gateway.engines.base import Engine
+from gateway.engines.pool import Quarantine, Route
 from gateway.errors import InvalidRequest
 from gateway.harmony.grammar.turn import Entry, TurnShape
 from gateway.harmony.markers import VOCABULARY_SIZE
@@ -20,10 +19,14 @@ from gateway.ids import PackedIds
 from gateway.options import ToolChoice, TurnOptions
 from gateway.settings import Settings
 from gateway.store.reasoning import SealedReasoning
+from gateway.turn.admission import Admission
+from gateway.turn.affinity import affinity
+from gateway.turn.catalog import Model
 from gateway.turn.checks import Checker
 from gateway.turn.grammars import Grammars
 from gateway.turn.promises import Promises
 from gateway.turn.restoration import with_reasoning
+from gateway.visit import Visit
 
 _SUMMARY_TOKENS = 4096
 _TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
@@ -31,7 +34,9 @@ _TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
 
 class Plan(Struct, frozen=True):
     planner: "Planner"
-    engine: Engine
+    model: Model
+    route: Route
+    visit: Visit
     prompt: PackedIds
     options: TurnOptions
     shape: TurnShape
@@ -47,26 +52,33 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
-    def __init__(self, backend: Backend, settings: Settings, sealed: SealedReasoning | None = None) -> None:
-        self.backend = backend
+    def __init__(
+        self, settings: Settings, admission: Admission, quarantine: Quarantine, sealed: SealedReasoning | None = None
+    ) -> None:
+        self._admission = admission
+        self._quarantine = quarantine
         self.sealed = sealed
         self.settings = settings
         self.grammars = Grammars()
         self.checker = Checker()
         self._renderer = Renderer(settings.call_header)
 
-    async def plan(self, conversation: Conversation, options: TurnOptions) -> Plan:
-        settings, choice = self.settings, options.tool_choice
+    async def plan(self, visit: Visit, model: Model, conversation: Conversation, options: TurnOptions) -> Plan:
+        settings, choice, salt = self.settings, options.tool_choice, visit.caller.salt
         declared = _declared_names(conversation.tools, choice)
         _check_logit_bias(options.sampling.logit_bias or {})
-        engine = await self.backend.engine()
-        prompt = await self._render(conversation, options, engine.context_length)
+        await self._admission.enter(visit, options.choices)
+        prompt = await self._render(visit, conversation, options, model.context_length)
+        self._quarantine.check(salt, prompt)
         tools = [tool for tool in conversation.tools if choice.allowed is None or tool.name in choice.allowed]
         promises = Promises(
             names=declared if choice.required and choice.allowed is None else choice.allowed,
             call_required=choice.required,
-            arguments={tool.name: await self.checker.check_for(held) for tool in tools if (held := _held_to(tool))},
-            answer=await self.checker.check_for(conversation.format) if conversation.format else None,
+            arguments={
+                tool.name: await self.checker.check_for(held, salt) for tool in tools if (held := _held_to(tool))
+            },
+            answer=await self.checker.check_for(conversation.format, salt) if conversation.format else None,
+            unchecked=frozenset([tool.name for tool in tools if tool.raw and tool.raw.syntax == "lark"]),
         )
         effort = conversation.effort or settings.reasoning_effort
         budget = settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
@@ -79,26 +91,33 @@ class Planner:
             format=conversation.format,
             entry=Entry.ANSWER if not tools and (effort == "none" or budget == 0) else Entry.ROLE,
         )
-        has_grammars = any(tool.raw and tool.raw.syntax for tool in tools)
-        constrained = bool(promises or has_grammars or (conversation.tools and settings.tool_grammar != "off"))
-        return Plan(
-            self, engine, prompt, options, shape, constrained, declared if tools else frozenset(), promises, budget
+        constrained = bool(promises or (conversation.tools and settings.tool_grammar != "off"))
+        self._admission.reserve(visit, prompt.count)
+        route = Route(
+            model.pool,
+            lambda: affinity(conversation, options.cache_key, salt),
+            on_harm=lambda: self._quarantine.add(salt, prompt),
         )
+        functions = declared if tools else frozenset()
+        return Plan(self, model, route, visit, prompt, options, shape, constrained, functions, promises, budget)
 
-    async def count(self, conversation: Conversation, options: TurnOptions) -> int:
-        """The tokens of the prompt, even of one that does not fit."""
+    async def preview(self, visit: Visit, model: Model, conversation: Conversation, options: TurnOptions) -> PackedIds:
+        """The prompt, even one that does not fit."""
         _declared_names(conversation.tools, options.tool_choice)
-        context_length = (await self.backend.engine()).context_length if options.truncate else limits.COUNTED_TOKENS
-        return (await self._render(conversation, options, context_length)).count
+        await self._admission.enter(visit, 0)
+        context_length = model.context_length if options.truncate else limits.COUNTED_TOKENS
+        return await self._render(visit, conversation, options, context_length)
 
-    async def _render(self, conversation: Conversation, options: TurnOptions, context_length: int) -> PackedIds:
+    async def _render(
+        self, visit: Visit, conversation: Conversation, options: TurnOptions, context_length: int
+    ) -> PackedIds:
         if self.sealed and options.owner is not None:
-            conversation = replace(
-                conversation, items=await with_reasoning(conversation.items, self.sealed, options.owner)
-            )
+            items = await with_reasoning(conversation.items, self.sealed, options.owner)
+            visit.restored = len(items) - len(conversation.items)
+            conversation = replace(conversation, items=items)
         effort = conversation.effort or self.settings.reasoning_effort
         date = self.settings.date or datetime.date.today()
-        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date)
+        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date, visit.caller.salt)
         cut = _cut(options, context_length)
         if draft.is_quick():
             return self._renderer.finish(draft, context_length, cut)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gateway.errors import BrokenPromise
 from gateway.events import Event, Kind, Opened, Text
 from gateway.turn.checks import Check, Checker
+from gateway.visit import Visit
 
 
 class Promises(Struct, frozen=True):
@@ -13,20 +14,24 @@ class Promises(Struct, frozen=True):
     call_required: bool
     arguments: dict[str, Check]
     answer: Check | None
+    # Tools whose input only the engine's grammar can hold.
+    unchecked: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
-        return bool(self.names or self.call_required or self.arguments or self.answer)
+        return bool(self.names or self.call_required or self.arguments or self.answer or self.unchecked)
 
 
 class Witness:
     """Sees one turn's events before the client does."""
 
-    def __init__(self, promises: Promises, checker: Checker) -> None:
+    def __init__(self, promises: Promises, checker: Checker, visit: Visit) -> None:
+        self._visit = visit
         self._promises = promises
         self._checker = checker
         self._calls: list[tuple[str, list[str]]] = []
         self._answer: list[str] = []
         self._calls_verified = 0
+        self.grammar_was_lost = False
 
     async def see(self, events: list[Event]) -> None:
         for event in events:
@@ -44,13 +49,17 @@ class Witness:
         names = self._promises.names
         if event.kind is Kind.CALL:
             if names is not None and event.name not in names:
-                raise BrokenPromise(f"The model called {event.name[:300]!r}, which tool_choice does not allow.")
+                raise self._broken(f"The model called {event.name[:300]!r}, which tool_choice does not allow.")
             self._calls.append((event.name, []))
         elif event.kind is Kind.ANSWER and self._answer:
             self._answer.append("\n")
 
     async def _verify_calls(self) -> None:
         for name, pieces in self._calls[self._calls_verified :]:
+            if self.grammar_was_lost and name in self._promises.unchecked:
+                raise self._broken(
+                    f"The engine failed during a call to {name!r}, whose grammar can't go on from there."
+                )
             if check := self._promises.arguments.get(name):
                 await self._hold_to(check, pieces, f"call to {name!r} does not fit the tool's schema")
         self._calls_verified = len(self._calls)
@@ -59,11 +68,15 @@ class Witness:
         """For a turn that the model ended itself."""
         promises = self._promises
         if promises.call_required and not self._calls:
-            raise BrokenPromise("The model called no tool, although tool_choice demands it.")
+            raise self._broken("The model called no tool, although tool_choice demands it.")
         await self._verify_calls()
         if promises.answer and (self._answer or not self._calls):
             await self._hold_to(promises.answer, self._answer, "answer does not fit the response format")
 
     async def _hold_to(self, check: Check, pieces: list[str], complaint: str) -> None:
         if problem := await self._checker.violation(check, "".join(pieces)):
-            raise BrokenPromise(f"The model's {complaint}: {problem}.")
+            raise self._broken(f"The model's {complaint}: {problem}.")
+
+    def _broken(self, message: str) -> BrokenPromise:
+        self._visit.violations += 1
+        return BrokenPromise(message)

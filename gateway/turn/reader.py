@@ -19,7 +19,7 @@ class Reader:
         self._unspent_logprobs: list[Logprob] = []
         # These must see each token's own text, or where a turn ends would depend on the engine's frames.
         self._token_by_token = bool(self._stops or self._wants_logprobs or budget is not None)
-        self.hit_stop_string = False
+        self.hit_stop_string: str | None = None
         self.out_of_budget = False
 
     @property
@@ -60,7 +60,7 @@ class Reader:
                 if self._stops and event.kind is Kind.ANSWER:
                     refined += filter(None, [self._stops.take(event)])
                     if self._stops.matched:
-                        self.hit_stop_string = True
+                        self.hit_stop_string = self._stops.matched
                         break
                     continue
             refined.append(event)

@@ -1,23 +1,26 @@
 """One choice of a request, from its prompt to its last event."""
 
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Literal
 
 from msgspec.structs import replace
 
-from gateway.engines.base import Batch, Generation
-from gateway.errors import BrokenPromise, ContextOverflow, EngineRefusal, EngineUnavailable, InvalidRequest, InvalidText
-from gateway.events import Event, Finished, FinishReason, Usage
+from gateway.engines.base import Batch, Engine, Generation
+from gateway.errors import BrokenPromise, EngineFailure, EngineUnavailable, GatewayError, InvalidRequest, InvalidText
+from gateway.events import Event, Finished, FinishReason, Kind, Repair, Usage
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import Entry, TurnShape
 from gateway.harmony.markers import CHANNEL, END, MESSAGE, START
 from gateway.harmony.parser import Parser
 from gateway.ids import PackedIds
+from gateway.turn.legs import Dispatcher
 from gateway.turn.plan import Plan
 from gateway.turn.promises import Witness
 from gateway.turn.reader import Reader
 from gateway.turn.restoration import CallLog
+from gateway.visit import TurnReport
 
 ATTEMPTS = 3
 _INVALID_TOKENS = 16
@@ -59,7 +62,7 @@ class _Turn:
             one_call=not shape.parallel,
         )
         self._reader = Reader(self._parser, options, plan.reasoning_budget)
-        self._witness = Witness(plan.promises, plan.planner.checker) if plan.promises else None
+        self._witness = Witness(plan.promises, plan.planner.checker, plan.visit) if plan.promises else None
         self._calls = CallLog()
         self._is_observed = bool(plan.functions or self._witness)
         self._ids: list[int] = []
@@ -69,6 +72,9 @@ class _Turn:
         self._invalid_tokens = 0
         self._rescued = False
         self._budget_cuts = 0
+        self._dispatcher = Dispatcher(plan, live=live)
+        self._report = TurnReport(plan.prompt, options, self._usage, self._ids, self._parser.repairs)
+        plan.visit.turns.append(self._report)
 
     async def run(self) -> AsyncGenerator[list[Event]]:
         reader = self._reader
@@ -79,7 +85,10 @@ class _Turn:
             self._finish = None
             while not self._is_over():
                 try:
-                    batches, batch = await self._start_leg(grammar)
+                    self._leg_tokens, leg = 0, None
+                    leg = await self._dispatcher.start(self._generation, grammar)
+                    batches, batch = leg.batches, leg.first
+                    self._plan.visit.first_token = self._plan.visit.first_token or time.monotonic()
                     async with aclosing(batches):
                         if self._witness:
                             # A broken promise is an error event, however the engine's frames fall.
@@ -95,6 +104,10 @@ class _Turn:
                     yield await self._observed(self._skip_invalid_token(error))
                     # An engine starts a grammar at its first token, so none can go on from inside a message.
                     grammar = None if self._leg_tokens else grammar
+                except (EngineFailure, EngineUnavailable) as error:
+                    if leg is None:
+                        raise
+                    grammar = self._after_failure(error, grammar)
             if events := reader.finish(cut=self._finish == "length" or reader.out_of_budget):
                 yield await self._observed(events)
             shape = self._next_leg(shape)
@@ -119,6 +132,7 @@ class _Turn:
             self._usage.cached = min(batch.cached, self._usage.prompt)
         self._leg_tokens += tokens
         self._usage.completion += tokens
+        self._usage.reasoning = parser.reasoning_tokens
         self._finish = batch.finish or self._finish
         return events
 
@@ -132,12 +146,13 @@ class _Turn:
         self._invalid_tokens += 1
         if self._invalid_tokens > _INVALID_TOKENS:
             raise error
+        self._parser.repairs.append((self._parser.position, Repair.INVALID_UTF8))
         ids = tokenizer.encode("\ufffd")
         return self._read(Batch(ids, [None] * len(ids)))
 
     def _room(self) -> int:
         plan = self._plan
-        room = plan.engine.context_length - plan.prompt.count - len(self._ids)
+        room = plan.model.context_length - plan.prompt.count - len(self._ids)
         limit = plan.options.max_tokens
         return room if limit is None else min(room, limit - self._usage.completion)
 
@@ -150,31 +165,55 @@ class _Turn:
         self._ids += ids
         self._parser.feed(ids)
 
-    async def _start_leg(self, shape: TurnShape | None) -> tuple[AsyncGenerator[Batch], Batch | None]:
-        """The engine's batches, and the first of them: only that shows whether it took the grammar."""
-        plan, engine, planner = self._plan, self._plan.engine, self._plan.planner
+    def _start_next_message(self) -> None:
+        """Drops what came after the last text."""
+        del self._ids[self._parser.text_end :]
+        self._parser.resume(len(self._ids))
+        if self._ids:
+            self._append([END, START, *tokenizer.encode("assistant")])
+
+    def _generation(self, engine: Engine) -> Generation:
+        if self._parser.partial and not engine.can_start_inside_a_character:
+            self._take_back_half_character()
+        plan = self._plan
         prompt = PackedIds.join([plan.prompt, PackedIds.of(self._ids)]) if self._ids else plan.prompt
-        generation = Generation(prompt, self._room(), self._sampling, self._stream, planner.settings.stream_interval)
-        self._leg_tokens = 0
-        refused: list[TurnShape] = []
-        for attempt in planner.grammars.attempts(engine, shape, promised=bool(plan.promises)):
-            generation.grammar = await planner.grammars.text(engine, attempt)
-            batches = engine.generate(generation)
-            try:
-                first = await anext(batches, None)
-            except EngineRefusal as error:
-                refusal = error
-                refused += filter(None, [attempt])
-                continue
-            except (EngineUnavailable, ContextOverflow):
-                planner.backend.forget()
-                raise
-            for shape_refused in refused:
-                planner.grammars.remember(engine, shape_refused)
-            return batches, first
-        if attempt:
-            raise EngineRefusal(f"structured_outputs can't be enforced. {refusal.message}", param="structured_outputs")
-        raise refusal
+        return Generation(prompt, self._room(), self._sampling, self._stream)
+
+    def _take_back_half_character(self) -> None:
+        """Its first token may also hold text that the client has seen."""
+        parser, length = self._parser, len(self._ids)
+        tail = b""
+        while self._ids and (len(tail) < len(parser.partial) or tail[0] & 0xC0 == 0x80):
+            tail = tokenizer.spell(self._ids.pop()) + tail
+        self._ids += tokenizer.encode(tail[: -len(parser.partial)].decode(errors="replace"))
+        self._usage.completion += len(self._ids) - length
+        parser.partial, parser.position = b"", len(self._ids)
+
+    def _after_failure(self, error: GatewayError, grammar: TurnShape | None) -> TurnShape | None:
+        """What is left of the grammar, for the engine that takes over."""
+        if self._is_over():
+            return grammar
+        self._dispatcher.leave_engine(error, set(), gave_tokens=self._leg_tokens > 0)
+        parser = self._parser
+        if grammar is None or not self._leg_tokens:
+            return grammar
+        if parser.in_header:
+            # The client has seen none of a header, so it is written again.
+            length = len(self._ids)
+            entry = Entry.CHANNEL if grammar.entry is Entry.CHANNEL else Entry.ROLE
+            self._start_next_message()
+            self._enter(entry)
+            self._usage.completion += min(len(self._ids) - length, self._room())
+            has_called = parser.calls > 0
+            return replace(grammar, entry=entry, may_answer=grammar.may_answer and not has_called)
+        if not parser.partial and parser.open_kind in (Kind.REASONING, Kind.PREAMBLE):
+            return replace(grammar, entry=Entry.REASONING if parser.in_reasoning else Entry.PREAMBLE)
+        if not parser.partial and parser.open_kind is Kind.ANSWER and grammar.format is None:
+            return replace(grammar, entry=Entry.ANSWER)
+        # An engine starts a grammar at its first token, so none can go on from inside JSON. The checks remain.
+        if self._witness:
+            self._witness.grammar_was_lost = True
+        return None
 
     def _next_leg(self, shape: TurnShape) -> TurnShape | None:
         """Goes on where the reasoning budget ran out, and once where the model stopped with nothing to show."""
@@ -189,16 +228,15 @@ class _Turn:
             return None
         else:
             self._rescued = True
-        del self._ids[parser.text_end :]
-        parser.resume(len(self._ids))
-        if self._ids:
-            self._append([END, START, *tokenizer.encode("assistant")])
+            parser.repairs.append((parser.position, Repair.EMPTY_TURN))
+        self._start_next_message()
         # With tools at hand, forcing the final channel after a lost call would invite an invented answer. It is the
         # last resort for a model that keeps reasoning because no grammar stops it.
         may_call = shape.tools and not (self._budget_cuts > 1 and shape.may_answer)
         return replace(shape, entry=Entry.CHANNEL if may_call else Entry.ANSWER, may_reason=False)
 
     async def _finished(self) -> Finished:
+        self._usage.reasoning = min(self._parser.reasoning_tokens, self._usage.completion)
         reason: FinishReason = "length" if self._finish == "length" else "calls" if self._parser.calls else "stop"
         if self._witness and reason != "length":
             try:
@@ -212,5 +250,5 @@ class _Turn:
         sealed, options = self._plan.planner.sealed, self._plan.options
         if sealed and options.owner is not None and self._calls.reasoning_by_call:
             await sealed.keep(options.owner, self._calls.reasoning_by_call, options.response_id)
-        self._usage.reasoning = min(self._parser.reasoning_tokens, self._usage.completion)
-        return Finished(reason, self._usage)
+        self._report.finish = reason
+        return Finished(reason, self._usage, self._reader.hit_stop_string)

@@ -15,15 +15,15 @@ class StopMatcher:
         self._released = 0
         # Each token's entry waits until the first character of its text is released.
         self._logprobs: deque[tuple[int, Sequence[Logprob]]] = deque()
-        self.matched = False
+        self.matched: str | None = None
 
     def take(self, piece: Text) -> Text | None:
         if piece.logprobs:
             self._logprobs.append((self._released + len(self._held), piece.logprobs))
         text = self._held = self._held + piece.text
-        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.matched = True
-            self._held = text[: min(found)]
+        if found := [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            start, self.matched = min(found)
+            self._held = text[:start]
             return self.flush()
         return self._release(min(_partial_match(text, stop) for stop in self._stops))
 

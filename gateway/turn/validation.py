@@ -5,26 +5,28 @@ import msgspec
 
 from gateway.cache import Cache
 
-_validators: Cache[bytes, jsonschema_rs.Validator] = Cache(megabytes=32)
+_validators: Cache[tuple[str, bytes], jsonschema_rs.Validator] = Cache(megabytes=32)
 # Rough costs in memory: of a byte of a schema, and of a compiled pattern.
 _PER_BYTE, _PER_PATTERN = 20, 200_000
 
 
-def _validator(source: bytes) -> jsonschema_rs.Validator:
-    if cached := _validators.get(source):
+def _validator(salt: str, source: bytes) -> jsonschema_rs.Validator:
+    if cached := _validators.get((salt, source)):
         return cached
     schema = msgspec.json.decode(source)
     if b'"items":[' in source:
         # The last draft with tuples in this form.
         schema.setdefault("$schema", "https://json-schema.org/draft/2019-09/schema")
     validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
-    return _validators.put(source, validator, _PER_BYTE * len(source) + _PER_PATTERN * source.count(b'"pattern'))
+    return _validators.put(
+        (salt, source), validator, _PER_BYTE * len(source) + _PER_PATTERN * source.count(b'"pattern')
+    )
 
 
-def schema_fault(schema: bytes) -> tuple[str, str] | None:
+def schema_fault(salt: str, schema: bytes) -> tuple[str, str] | None:
     """The place and nature of what makes a schema invalid."""
     try:
-        _validator(schema)
+        _validator(salt, schema)
     except jsonschema_rs.ValidationError as error:
         hint = " (patterns are ECMA-262's, in Unicode mode)" if error.message.endswith('"regex"') else ""
         return _pointer(error), error.message[:300] + hint
@@ -33,14 +35,14 @@ def schema_fault(schema: bytes) -> tuple[str, str] | None:
     return None
 
 
-def violation(schema: bytes, text: str, is_json: bool) -> str | None:
+def violation(salt: str, schema: bytes, text: str, is_json: bool) -> str | None:
     try:
         value = msgspec.json.decode(text) if is_json else text
     except (ValueError, RecursionError) as error:
         return f"it is not JSON ({error})"
     try:
-        if not _validator(schema).is_valid(value):
-            _validator(schema).validate(value)
+        if not _validator(salt, schema).is_valid(value):
+            _validator(salt, schema).validate(value)
     except jsonschema_rs.ValidationError as error:
         return f"at {_pointer(error)}, {error.message[:300]}"
     except ValueError as error:

@@ -5,9 +5,9 @@ from contextlib import aclosing
 import pytest
 import trustme
 
-from gateway.engines.backend import Backend
-from gateway.engines.connection import Connection
+from gateway.engines.fleet import Fleet
 from gateway.errors import EngineUnavailable
+from gateway.ledger import Ledger
 from gateway.settings import Settings
 from tests.support.engine import ScriptedEngine
 from tests.support.gateway import Gateway
@@ -15,8 +15,8 @@ from tests.support.gateway import Gateway
 
 def detect(engine, /, **settings):
     async def run():
-        async with aclosing(Connection(engine.url)) as connection:
-            found = await Backend(connection, Settings(backend=engine.url, **settings)).engine()
+        async with aclosing(Fleet(Settings(backend=engine.url, **settings), Ledger())) as fleet:
+            found = await fleet.backends[0].engine()
             return found.kind, found.description.model, found.context_length
 
     return asyncio.run(run())

@@ -10,10 +10,12 @@ from gateway.engines.base import Batch, Description, Generation
 from gateway.engines.connection import Connection
 from gateway.engines.llamacpp import LlamaCpp
 from gateway.engines.sglang import Sglang
+from gateway.engines.traffic import Traffic
 from gateway.engines.vllm import Vllm
 from gateway.errors import ContextOverflow, EngineFailure, EngineRefusal
 from gateway.harmony import tokenizer
 from gateway.ids import PackedIds
+from gateway.ledger import Ledger
 from gateway.options import Sampling
 from tests.support.engine import Replay
 from tests.support.gateway import events_in
@@ -30,7 +32,7 @@ def generate(engine, kind, reply, stream=True, **sampling):
     async def run():
         whole = Batch()
         async with aclosing(Connection(engine.url)) as connection:
-            adapter = ADAPTERS[kind](connection, Description("tiny", 256))
+            adapter = ADAPTERS[kind](connection, Description("tiny", 256), Traffic(Ledger()))
             async for batch in adapter.generate(Generation(PackedIds.of([1, 2]), 60, Sampling(**sampling), stream)):
                 whole.ids += batch.ids
                 whole.logprobs += batch.logprobs
@@ -149,4 +151,4 @@ def test_what_llama_cpp_is_sent(engine):
     ],
 )
 def test_the_grammar_format_follows_the_version(kind, version, expected):
-    assert ADAPTERS[kind](None, Description("tiny", 256, version)).grammar_format() == expected
+    assert ADAPTERS[kind](None, Description("tiny", 256, version), None).grammar_format() == expected

@@ -171,7 +171,7 @@ def test_formats_give_values_that_pass_the_check(name):
     node, rules = grammar_of(schema)
     rng = random.Random(3)
     for _ in range(200):
-        assert validation.violation(msgspec.json.encode(schema), sample(node, rules, rng), True) is None
+        assert validation.violation("", msgspec.json.encode(schema), sample(node, rules, rng), True) is None
 
 
 @pytest.mark.parametrize(

@@ -169,3 +169,28 @@ def test_work_is_linear(opening, unit):
     small, large = (work(ids(opening) + ids_of_pieces(unit) * repeats) for repeats in (100, 800))
     assert large[0] <= 10 * small[0]
     assert large[1] <= 16 * small[1] + 10_000
+
+
+@pytest.mark.parametrize(
+    ("output", "repairs"),
+    [
+        (THOUGHT + "<|channel|>final<|message|>b\ufffd<|return|>", []),
+        (THOUGHT + call("f", "{}"), []),
+        (" to=functions.f<|channel|>commentary json<|message|>{}<|call|>", []),
+        (f"{THOUGHT} to=functions.f<|channel|>commentary json<|message|>{{}}<|call|>", []),
+        ("<|channel|>analysis<|message|>a<|end|><|channel|>final<|message|>b", ["garbled_role"]),
+        (f"{THOUGHT[:-9]}user<|message|>", ["foreign_role"]),
+        ("<|channel|>analysis<|message|>a<|start|>assistant<|channel|>final<|message|>b", ["unclosed_message"]),
+        ("<|channel|>final Hello there<|return|>", ["missing_message_marker"]),
+        ("They want it.<|channel|>final<|message|>b", ["text_in_header"]),
+        ("<|channel|>thoughts<|message|>b", ["unknown_channel"]),
+        ("<|channel|>final?<|message|>b", ["garbled_channel"]),
+        ("<|channel|>commentary to=g<|message|>{}", ["garbled_recipient"]),
+        ("<|channel|>analysis to=container.exec<|message|>{}", ["unknown_recipient"]),
+        ("<|channel|>commentary json<|message|>{}", ["lost_recipient"]),
+        (call("f", ""), ["empty_arguments"]),
+        ("<|channel|>final<|message|>a<|reserved_200013|>b", ["stray_token"]),
+    ],
+)
+def test_each_repair_is_named(output, repairs):
+    assert [repair for _, repair in parse([ids(output)])[1].repairs] == repairs

@@ -4,8 +4,11 @@ import re
 
 import pytest
 
+from gateway.engines.fleet import Fleet
 from gateway.errors import StartError
-from gateway.settings import Settings, load_settings
+from gateway.ledger import Ledger
+from gateway.settings import FLAGS, TABLES
+from gateway.settings.loading import load_settings
 from tests.support.gateway import run_command
 from tests.support.real_engines import ROOT
 
@@ -58,6 +61,17 @@ def test_a_file_as_windows_saves_it(load):
         ({"STORE": "postgresql://host/db"}, "every replica the same secret"),
         ({"STORE": "mysql://host/db"}, "HARMONY_GATEWAY_STORE: it must be the path"),
         ({"SECRET": "short"}, "HARMONY_GATEWAY_SECRET: .*32 characters"),
+        ({"text": "[models.gpt-4.1]\nbackend = 'http://a'"}, "models.gpt-4.1 .*put a name that has a dot in quotes"),
+        ({"text": "[models.m]\nbackend = 'http://a'\nport = 1"}, "models.m.port .*above the first table"),
+        ({"text": "[models.m]\nbackend = 'http://a'\naliases = 'm'"}, "two models are named m"),
+        ({"text": "[models.m]\nbackend = 'http://a'\n[keys.k]\nkey = 'x'\nmodels = 'n'"}, "keys.k.models names n"),
+        ({"text": "demo = true\n[keys.k]\nconcurrency = 1"}, "keys.k in .*needs key or key_sha256"),
+        ({"text": "demo = true\n[keys.k]\nkey_sha256 = 'my-key'"}, "keys.k.key_sha256 in .*64 hex digits"),
+        ({"text": "demo = true\napi_key = 'x'\n[keys.k]\nkey = 'x'"}, "one key is given under two names"),
+        ({"text": "demo = true\n[mcp.m]\nurl = 'http://a'\ncommand = 'b'"}, "mcp.m in .*either url or command"),
+        ({"KEYS": "{}"}, "unknown environment variable"),
+        ({"CORS_ORIGIN": "*"}, "every web page"),
+        ({"CORS_ORIGIN": "chat.example.com"}, "an origin such as"),
         ({"HOST": "0.0.0.0"}, "--api-key KEY, or --allow-no-key"),
     ],
 )
@@ -74,6 +88,22 @@ def test_the_command_names_a_mistake_without_showing_a_key():
 
 def test_the_example_loads_and_shows_every_setting_with_a_valid_value(load):
     assert load(EXAMPLE.read_text()).backend
-    lines = dict(re.findall(r"^#? ?(\w+) = (.+)$", EXAMPLE.read_text(), re.MULTILINE))
-    assert set(lines) == set(Settings.model_fields)
+    general, _, tables = EXAMPLE.read_text().partition("# Tables come last")
+    lines = dict(re.findall(r"^#? ?(\w+) = (.+)$", general, re.MULTILINE))
+    assert set(lines) == set(FLAGS)
     load("\n".join(f"{name} = {lines[name]}" for name in set(lines) - {"model", "demo", "backend_ca"}))
+    settings = load("\n".join(re.findall(r"^# (\[.*|\w+ = .*)$", tables, re.MULTILINE)))
+    assert all(getattr(settings, name) for name in TABLES)
+
+
+def test_an_engine_takes_what_it_lacks_from_its_model_and_then_from_the_general_settings(load):
+    text = """backend_key = "general"
+        context_length = 9
+        [models.m]
+        backend_key = "model"
+        backend = ["http://a/v1", { url = "http://b", backend_key = "own", engine = "sglang" }]"""
+    engines = [backend.settings for backend in Fleet(load(text), Ledger()).backends]
+    assert [(each.url, each.backend_key, each.engine, each.context_length) for each in engines] == [
+        ("http://a", "model", None, 9),
+        ("http://b", "own", "sglang", 9),
+    ]

@@ -19,7 +19,7 @@ class Say:
     pace: float = 0
     per_frame: int = 1
     cached: int = 0
-    # In place of the finish frame: "error", "close" or "abort".
+    # In place of the finish frame: "error", "close", "abort" or "stall".
     fault: str | None = None
 
 
@@ -31,13 +31,38 @@ class Replay:
     delay: float = 0
 
 
+class Relay:
+    """One output that several engines hand on: each goes on from as much of it as its prompt ends with.
+
+    Each fault is a number of tokens into the output and one of "error", "close", "stall", "hang up" and "busy".
+    """
+
+    def __init__(self, output, *faults):
+        self.ids = harmony.ids(output)
+        self.faults = list(faults)
+        # The port, the request and the place in the output of each leg.
+        self.legs = []
+
+    async def run(self, request, body):
+        prompt = body["prompt"]
+        start = max(n for n in range(len(self.ids)) if prompt[len(prompt) - n :] == self.ids[:n])
+        self.legs.append((request.url.port, body, start))
+        end, fault = self.faults.pop(0) if self.faults else (None, None)
+        if fault == "busy":
+            return await _replay(request, refusal("queue full", 503))
+        if fault == "hang up":
+            request.transport.abort()
+            return web.Response()
+        return await _say(request, body, Say(self.ids[start:end], fault=fault, cached=3))
+
+
 def refusal(message="Invalid structural tag specification.", status=400):
     return Replay(json.dumps({"error": {"message": message, "code": status}}), status)
 
 
 class ScriptedEngine:
-    def __init__(self, kind="vllm", version="0.36.0", context=131072, key=None, tls=None, port=0):
-        self.card = {"id": "gpt-oss-20b", "owned_by": kind, "max_model_len": context, "meta": {"n_ctx": context}}
+    def __init__(self, kind="vllm", version="0.36.0", context=131072, key=None, tls=None, port=0, model="gpt-oss-20b"):
+        self.card = {"id": model, "owned_by": kind, "max_model_len": context, "meta": {"n_ctx": context}}
         self.pages = {
             "/v1/models": {"data": [self.card]},
             "/version": {"version": version},
@@ -46,6 +71,7 @@ class ScriptedEngine:
         }
         self._key = key
         self.open_replies = 0
+        self.is_healthy = True
         self._socket = socket.create_server(("127.0.0.1", port))
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._socket.getsockname()[1]}"
         self.say(harmony.answer("Hello."))
@@ -87,6 +113,8 @@ class ScriptedEngine:
         self.paths_asked.append(request.path)
         if self._key and request.headers.get("authorization") != f"Bearer {self._key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
+        if request.path == "/health" and not self.is_healthy:
+            return web.Response(status=503)
         if request.path in self.pages:
             return web.json_response(self.pages[request.path])
         if request.path not in ("/v1/completions", "/generate", "/completion"):
@@ -97,6 +125,8 @@ class ScriptedEngine:
         self.requests.append(body)
         self.headers.append(request.headers)
         try:
+            if isinstance(reply, Relay):
+                return await reply.run(request, body)
             return await (_replay(request, reply) if isinstance(reply, Replay) else _say(request, body, reply))
         except ConnectionError:
             return web.Response()
@@ -134,7 +164,9 @@ async def _say(request, body, reply):
         choice = _choice(body, ids[start : start + reply.per_frame], finish if last else None)
         await send({"choices": [{**choice, "prompt_token_ids": None if start else body["prompt"]}]})
         await asyncio.sleep(reply.pace)
-    if reply.fault == "abort":
+    if reply.fault == "stall":
+        await asyncio.Event().wait()
+    elif reply.fault == "abort":
         await asyncio.sleep(0.5)
         request.transport.abort()
     elif reply.fault != "close":

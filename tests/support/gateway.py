@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 import openai
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.responses import added_up, checked_response
 
@@ -45,8 +46,11 @@ def run_command(*arguments, **environment):
 
 
 class Gateway:
-    def __init__(self, *flags, environment=None, command=(COMMAND,)):
+    def __init__(self, *flags, environment=None, command=(COMMAND,), config=None):
         self._folder = tempfile.TemporaryDirectory()
+        if config:
+            Path(self._folder.name, "gateway.toml").write_text(config)
+            flags = (*flags, "--config", "gateway.toml")
         self._log = Path(self._folder.name, "log")
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
@@ -67,6 +71,21 @@ class Gateway:
 
     def log(self):
         return self._log.read_text(errors="replace")
+
+    def log_line(self, reply):
+        request_id = f'"request_id":"{reply.headers["x-request-id"]}"'
+        (line,) = wait_for(lambda: [line for line in self.log().split("\n")[:-1] if request_id in line])
+        return json.loads(line)
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").raise_for_status().text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(
+            sample.value
+            for sample in samples
+            if sample.name == f"harmony_gateway_{name}" and labels.items() <= sample.labels.items()
+        )
 
     def __enter__(self):
         return self

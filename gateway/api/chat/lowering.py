@@ -43,6 +43,8 @@ def options_of(request: ChatRequest, owner: str) -> TurnOptions:
         stop=request.stop_strings(),
         # The older form has no call ids to restore reasoning by.
         owner=None if request.functions else owner,
+        cache_key=request.prompt_cache_key,
+        choices=request.n or 1,
     )
 
 

@@ -8,8 +8,9 @@ import msgspec
 
 from gateway.api.chat.deltas import TEXT_FIELDS, Choice, DeltaWriter, Style, logprobs_of, usage_of
 from gateway.api.delivery import interleave
-from gateway.api.errors import as_gateway_error, error_body
+from gateway.api.errors import error_body
 from gateway.api.fields import Json
+from gateway.errors import GatewayError
 from gateway.events import Event
 from gateway.identifiers import new_id
 
@@ -24,9 +25,9 @@ def _event(payload: Json) -> bytes:
     return b"data: %b\n\n" % _encode(payload)
 
 
-def error_event(error: Exception) -> bytes:
+def error_event(error: GatewayError) -> bytes:
     """No `[DONE]` follows, so that no client takes the stream for complete."""
-    return _event(error_body(as_gateway_error(error)))
+    return _event(error_body(error))
 
 
 def stream_reply(

@@ -11,20 +11,21 @@ from gateway.api.chat.reply import error_event, stream_reply, whole_reply
 from gateway.api.chat.request import ChatRequest
 from gateway.api.delivery import Started, all_of, event_stream, respond
 from gateway.api.errors import json_response
-from gateway.api.guard import owner_of
+from gateway.api.reception import visit_of
 from gateway.settings import Settings
 from gateway.turn.catalog import Catalog
 from gateway.turn.plan import Planner
 from gateway.turn.run import stream_turn, whole_turn
+from gateway.visit import Visit
 
 
 def routes(settings: Settings, planner: Planner, catalog: Catalog) -> APIRouter:
     router = APIRouter()
 
-    async def complete(chat: ChatRequest, owner: str) -> Response:
-        conversation, options = conversation_of(chat), options_of(chat, owner)
-        model = await catalog.find(chat.model)
-        plan = await planner.plan(conversation, options)
+    async def complete(chat: ChatRequest, visit: Visit) -> Response:
+        conversation, options = conversation_of(chat), options_of(chat, visit.caller.owner)
+        model = await catalog.find(visit, chat.model)
+        plan = await planner.plan(visit, model, conversation, options)
         hide_reasoning = chat.include_reasoning is False or (chat.reasoning and chat.reasoning.exclude)
         style = Style(
             None if hide_reasoning else settings.reasoning_field,
@@ -32,7 +33,7 @@ def routes(settings: Settings, planner: Planner, catalog: Catalog) -> APIRouter:
             bool(chat.logprobs),
             plan.raw_functions,
         )
-        choices = range(chat.n or 1)
+        choices = range(options.choices)
         if chat.stream:
             include_usage = bool(chat.stream_options and chat.stream_options.include_usage)
             chunks = stream_reply([stream_turn(plan, index) for index in choices], model.name, style, include_usage)
@@ -42,6 +43,6 @@ def routes(settings: Settings, planner: Planner, catalog: Catalog) -> APIRouter:
 
     @router.post("/v1/chat/completions", openapi_extra=documented_body(ChatRequest))
     async def create_chat_completion(request: Request) -> Response:
-        return await respond(request, complete(await read_body(request, ChatRequest), owner_of(request)))
+        return await respond(request, complete(await read_body(request, ChatRequest), visit_of(request)))
 
     return router

@@ -38,7 +38,13 @@ def summary_turn(conversation: Conversation, options: TurnOptions) -> tuple[Conv
     asking = replace(conversation, items=[*conversation.items, Instruction(_REQUEST)], format=None)
     no_calls = ToolChoice(allowed=frozenset())
     # Compaction is how a client gets out of an overflow, so it must not fail for one.
-    return asking, TurnOptions(Sampling(seed=options.sampling.seed), no_calls, truncate="least", owner=options.owner)
+    return asking, TurnOptions(
+        Sampling(seed=options.sampling.seed),
+        no_calls,
+        truncate="least",
+        owner=options.owner,
+        cache_key=options.cache_key,
+    )
 
 
 def sealed_summary(

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from gateway.api.body import RequestModel, documented_body, read_body
 from gateway.api.errors import json_response
-from gateway.api.guard import owner_of
+from gateway.api.reception import owner_of
 from gateway.api.responses.items import listing, resolved, storable
 from gateway.api.responses.paging import Page
 from gateway.api.responses.request import Metadata

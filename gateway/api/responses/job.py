@@ -19,6 +19,7 @@ from gateway.store.responses import Origin
 from gateway.store.store import Store
 from gateway.turn.plan import Plan
 from gateway.turn.run import stream_turn, whole_turn
+from gateway.visit import Visit
 
 
 class Compacted(Struct):
@@ -32,7 +33,7 @@ Step = list[Event] | Compacted
 class Job(Struct):
     store: Store
     writer: ResponseWriter
-    owner: str
+    visit: Visit
     # Every item that the model was given.
     context: list[Json]
     # None if the response is not to be stored.
@@ -47,6 +48,10 @@ class Job(Struct):
     def id(self) -> str:
         return str(self.writer.response["id"])
 
+    @property
+    def owner(self) -> str:
+        return self.visit.caller.owner
+
     def steps(self, *, live: bool) -> AsyncGenerator[Step]:
         """Raises what goes wrong. Unless `live`, a turn that breaks a promise is tried again."""
         if self.plan and live and not self.compacts:
@@ -58,13 +63,13 @@ class Job(Struct):
         if plan and self.compacts:
             answering = self.afterwards[0].items if self.afterwards else None
             blob, usage = compaction.sealed_summary(
-                await whole_turn(plan, 0, 1), answering, plan.engine.context_length, self.store.sealer, self.owner
+                await whole_turn(plan, 0, 1), answering, plan.model.context_length, self.store.sealer, self.owner
             )
             yield Compacted({"id": new_item_id("compaction"), "type": "compaction", "encrypted_content": blob}, usage)
             if self.afterwards:
                 conversation, options = self.afterwards
                 items = compaction.replayed(conversation.items, blob, self.store.sealer, self.owner)
-                plan = await plan.planner.plan(replace(conversation, items=items), options)
+                plan = await plan.planner.plan(self.visit, plan.model, replace(conversation, items=items), options)
             else:
                 plan = None
         if plan is None:
@@ -95,4 +100,6 @@ class Job(Struct):
             raise GatewayError("The response was deleted, or given up for dead, while it ran.")
 
     def fail(self, error: Exception) -> None:
-        self.writer.abandon(as_gateway_error(error))
+        failure = as_gateway_error(error)
+        self.visit.error = failure.code
+        self.writer.abandon(failure)

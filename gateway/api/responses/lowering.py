@@ -48,6 +48,7 @@ def options_of(request: ResponsesRequest, toolset: Toolset, owner: str, response
         truncate="in steps" if request.truncation == "auto" else None,
         owner=owner,
         response_id=response_id if request.is_stored else None,
+        cache_key=request.prompt_cache_key,
     )
 
 

@@ -88,7 +88,6 @@ class ResponsesRequest(GenerationRequest):
 
     max_tool_calls: Annotated[int, Field(ge=0)] | None = None
     """It limits hosted tools only."""
-    prompt_cache_key: str | None = None
     prompt_cache_options: PromptCacheOptions | None = None
     safety_identifier: str | None = None
     user: str | None = None

@@ -1,5 +1,6 @@
 """`/v1/responses`."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -10,7 +11,7 @@ from starlette.websockets import WebSocket
 from gateway.api.body import documented_body, missing, read_body
 from gateway.api.delivery import respond
 from gateway.api.errors import json_response
-from gateway.api.guard import owner_of
+from gateway.api.reception import owner_of, visit_of
 from gateway.api.responses.items import listing, storable
 from gateway.api.responses.paging import Page
 from gateway.api.responses.request import ResponsesRequest
@@ -19,24 +20,25 @@ from gateway.api.responses.streams import live_stream, stored_stream
 from gateway.api.responses.websocket import Session
 from gateway.errors import InvalidRequest
 from gateway.store.responses import RUNNING
+from gateway.visit import Visit
 
 
-def routes(service: Service) -> APIRouter:
+def routes(service: Service, record: Callable[[Visit], None]) -> APIRouter:
     router = APIRouter(prefix="/v1/responses")
     responses, running, takes_request = service.store.responses, service.running, documented_body(ResponsesRequest)
 
-    async def create(body: ResponsesRequest, owner: str) -> Response:
-        job = await service.prepare(body, owner)
+    async def create(body: ResponsesRequest, visit: Visit) -> Response:
+        job = await service.prepare(body, visit)
         if not body.background:
             return await live_stream(running, job) if body.stream else json_response(await job.run_whole())
         opening = await running.start_in_background(job, live=bool(body.stream))
-        return await stored_stream(responses, owner, job.id, 0) if body.stream else json_response(opening)
+        return await stored_stream(responses, job.owner, job.id, 0) if body.stream else json_response(opening)
 
-    async def compact(body: ResponsesRequest, owner: str) -> Response:
+    async def compact(body: ResponsesRequest, visit: Visit) -> Response:
         if not body.model:
             # Both OpenAI and Open Responses demand it here.
             raise missing("model")
-        job = await service.prepare(body, owner, compact=True)
+        job = await service.prepare(body, visit, compact=True)
         # The client keeps the result, so nothing is stored.
         job.origin = None
         response = await job.run_whole()
@@ -48,20 +50,20 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("", openapi_extra=takes_request)
     async def create_response(request: Request) -> Response:
-        return await respond(request, create(await read_body(request, ResponsesRequest), owner_of(request)))
+        return await respond(request, create(await read_body(request, ResponsesRequest), visit_of(request)))
 
     @router.websocket("")
     async def create_responses_on_a_socket(socket: WebSocket) -> None:
-        await Session(socket, service, owner_of(socket)).run()
+        await Session(socket, service, visit_of(socket), record).run()
 
     @router.post("/compact", openapi_extra=takes_request)
     async def compact_conversation(request: Request) -> Response:
-        return await respond(request, compact(await read_body(request, ResponsesRequest), owner_of(request)))
+        return await respond(request, compact(await read_body(request, ResponsesRequest), visit_of(request)))
 
     @router.post("/input_tokens", openapi_extra=takes_request)
     async def count_input_tokens(request: Request) -> Response:
-        tokens = await service.count(await read_body(request, ResponsesRequest), owner_of(request))
-        return json_response({"object": "response.input_tokens", "input_tokens": tokens})
+        prompt = await service.preview(await read_body(request, ResponsesRequest), visit_of(request))
+        return json_response({"object": "response.input_tokens", "input_tokens": prompt.count})
 
     @router.get("/{response_id}")
     async def retrieve_response(

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from gateway import limits
-from gateway.api.delivery import DRAIN_SECONDS, KEEP_ALIVE_SECONDS, Started, spawn
+from gateway.api.delivery import KEEP_ALIVE_SECONDS, Started, spawn
 from gateway.api.fields import Json
 from gateway.api.responses.job import Job
 from gateway.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
@@ -42,9 +42,7 @@ class Running:
         if producer := self._producers.get(response_id):
             producer.cancel()
 
-    async def drain(self) -> None:
-        if self._producers:
-            await asyncio.wait(self._producers.values(), timeout=DRAIN_SECONDS - 1)
+    def stop_all(self) -> None:
         for response_id in list(self._producers):
             self.stop(response_id)
 
@@ -87,6 +85,7 @@ class Running:
         if len(self._producers) >= limits.BACKGROUND_RESPONSES:
             raise Overloaded(f"{limits.BACKGROUND_RESPONSES} background responses are running already.")
         await job.record()
+        job.visit.hold()
         pending = job.writer.opening()
         self._leased.add(job.id)
         self._producers[job.id] = asyncio.create_task(_produce(job, live, pending))
@@ -113,6 +112,7 @@ class Running:
             producer.cancel()
             self._leased.discard(job.id)
             del self._producers[job.id]
+            job.visit.release()
 
     async def _flush(self, job: Job, pending: list[Json]) -> None:
         run = pending[:]

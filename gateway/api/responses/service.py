@@ -17,12 +17,14 @@ from gateway.api.responses.toolset import Toolset
 from gateway.api.responses.writer import ResponseWriter
 from gateway.conversation import Conversation
 from gateway.identifiers import new_id
+from gateway.ids import PackedIds
 from gateway.options import TurnOptions
 from gateway.settings import Settings
 from gateway.store.responses import Origin
 from gateway.store.store import Store
 from gateway.turn.catalog import Catalog, Model
 from gateway.turn.plan import Planner
+from gateway.visit import Visit
 
 _USUAL_COMPACTION_SHARE = 0.8
 _QUICK_ITEMS = 1000
@@ -40,32 +42,32 @@ class _Lowered(Struct):
 
 class Service:
     def __init__(self, settings: Settings, planner: Planner, catalog: Catalog, store: Store) -> None:
-        self._settings = settings
-        self._planner = planner
-        self._catalog = catalog
+        self.settings = settings
+        self.planner = planner
+        self.catalog = catalog
         self.store = store
         self.running = Running(store.responses)
 
-    async def count(self, request: ResponsesRequest, owner: str) -> int:
-        lowered = await self._lower(request, owner)
-        return await self._planner.count(lowered.conversation, lowered.options)
+    async def preview(self, request: ResponsesRequest, visit: Visit) -> PackedIds:
+        lowered = await self._lower(request, visit)
+        return await self.planner.preview(visit, lowered.model, lowered.conversation, lowered.options)
 
     async def prepare(
         self,
         request: ResponsesRequest,
-        owner: str,
+        visit: Visit,
         *,
         compact: bool = False,
         generate: bool = True,
         earlier: list[Json] | None = None,
     ) -> Job:
         """`earlier` has the items of a previous response that is at hand and not stored, as on a WebSocket."""
-        lowered = await self._lower(request, owner, earlier)
+        lowered, owner = await self._lower(request, visit, earlier), visit.caller.owner
         conversation, options, origin = lowered.conversation, lowered.options, lowered.origin
         if generate and not conversation.items:
             raise missing("input")
         stored = replace(origin, inputs=storable(origin.inputs)) if request.is_stored else None
-        job = Job(self.store, self._writer(request, lowered, owner), owner, lowered.context, stored, None)
+        job = Job(self.store, self._writer(request, lowered, owner), visit, lowered.context, stored, None)
         if not generate:
             return job
         if compact or any(item["type"] == "compaction_trigger" for item in origin.inputs):
@@ -73,15 +75,16 @@ class Service:
         elif request.context_management:
             usual = int(lowered.model.context_length * _USUAL_COMPACTION_SHARE)
             threshold = min(request.context_management[0].compact_threshold or usual, lowered.model.context_length - 1)
-            if await self._planner.count(conversation, replace(options, truncate=None)) > threshold:
+            whole = await self.planner.preview(visit, lowered.model, conversation, replace(options, truncate=None))
+            if whole.count > threshold:
                 job.compacts, job.afterwards = True, (conversation, options)
         turn = compaction.summary_turn(conversation, options) if job.compacts else (conversation, options)
-        job.plan = await self._planner.plan(*turn)
+        job.plan = await self.planner.plan(visit, lowered.model, *turn)
         return job
 
-    async def _lower(self, request: ResponsesRequest, owner: str, earlier: list[Json] | None = None) -> _Lowered:
+    async def _lower(self, request: ResponsesRequest, visit: Visit, earlier: list[Json] | None = None) -> _Lowered:
         lowering.check(request)
-        model = await self._catalog.find(request.model)
+        model, owner = await self.catalog.find(visit, request.model), visit.caller.owner
         origin = Origin(owner, await resolved(request.input, self.store, owner))
         if earlier is None:
             earlier, origin = await self._stored_context(request, origin)
@@ -109,7 +112,7 @@ class Service:
         return [], origin
 
     def _writer(self, request: ResponsesRequest, lowered: _Lowered, owner: str) -> ResponseWriter:
-        settings, sealer = self._settings, self.store.sealer
+        settings, sealer = self.settings, self.store.sealer
         response = lowering.opening_response(
             request, lowered.response_id, lowered.model.name, settings.reasoning_effort, lowered.toolset
         )

@@ -8,11 +8,11 @@ import msgspec
 from starlette.responses import Response
 
 from gateway.api.delivery import COMMENT, Started, event_stream
-from gateway.api.errors import as_gateway_error
 from gateway.api.fields import Json
 from gateway.api.responses.job import Job
 from gateway.api.responses.running import Running
 from gateway.api.responses.writer import ending_events, error_event
+from gateway.errors import GatewayError
 from gateway.store.responses import RUNNING, Responses
 
 _encode = msgspec.json.Encoder().encode
@@ -35,7 +35,7 @@ async def live_stream(running: Running, job: Job) -> Response:
                 yield _framed(events)
         yield _DONE
 
-    def failure(error: Exception) -> bytes:
+    def failure(error: GatewayError) -> bytes:
         job.fail(error)
         return _framed(writer.ending()) + _DONE
 
@@ -69,7 +69,7 @@ async def stored_stream(responses: Responses, owner: str, response_id: str, firs
         last = [*opening, *ending_events(response, total or 1)]
         yield _framed([event for event in last if event["sequence_number"] >= number]) + _DONE
 
-    def failure(error: Exception) -> bytes:
-        return _framed([error_event(as_gateway_error(error), number)])
+    def failure(error: GatewayError) -> bytes:
+        return _framed([error_event(error, number)])
 
     return event_stream(await Started.of(chunks(), patience=None), failure)

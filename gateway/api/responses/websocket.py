@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Annotated, Literal
 
@@ -21,6 +22,8 @@ from gateway.api.responses.service import Service
 from gateway.api.responses.steering import Steer, Steering, required_input
 from gateway.api.responses.writer import error_event
 from gateway.errors import GatewayError, InvalidRequest, Overloaded, Unsupported
+from gateway.identifiers import new_id
+from gateway.visit import Visit
 
 Lane = str | None
 
@@ -47,10 +50,11 @@ class _Remembered(msgspec.Struct):
 
 
 class Session:
-    def __init__(self, socket: WebSocket, service: Service, owner: str) -> None:
+    def __init__(self, socket: WebSocket, service: Service, visit: Visit, record: Callable[[Visit], None]) -> None:
         self._socket = socket
         self._service = service
-        self._owner = owner
+        self._visit = visit
+        self._record = record
         # A lane is here while it has requests; the first of them is running.
         self._lanes: dict[Lane, deque[bytes]] = {}
         self._jobs: dict[Lane, Job] = {}
@@ -112,11 +116,23 @@ class Session:
         """Returns the request for a successor, if steering input came in and needs no tool's result first."""
         steers = self._steering.take(request.previous_response_id)
         request.input = [*(item for steer in steers for item in steer.items), *as_items(request.input)]
+        visit = Visit(
+            new_id("req"),
+            self._visit.caller,
+            "WEBSOCKET",
+            "/v1/responses",
+            self._visit.traceparent,
+            status=200,
+            at_end=[self._record],
+        )
         try:
-            job = await self._respond(lane, request)
+            job = await self._respond(lane, request, visit)
         except GatewayError as error:
+            visit.status, visit.error = error.status, error.code
             await self._send(lane, [steer.failure("successor_creation_failed", error.message) for steer in steers])
             raise
+        finally:
+            visit.release()
         response = job.writer.response
         if not (steers := self._steering.waiting_for(job.id)):
             return None
@@ -133,7 +149,7 @@ class Session:
         await self._send(lane, [job.writer.numbered(event) for event in events])
         return None
 
-    async def _respond(self, lane: Lane, request: _Create) -> Job:
+    async def _respond(self, lane: Lane, request: _Create, visit: Visit) -> Job:
         if request.background:
             raise Unsupported("'background' is not supported on a WebSocket.", param="background")
         parent = next(
@@ -147,9 +163,7 @@ class Session:
                 # Open Responses has a response forgotten once a turn that continues it has failed.
                 del self._latest[lane]
         generate = request.generate is not False
-        job = await self._service.prepare(
-            request, self._owner, generate=generate, earlier=parent.items if parent else None
-        )
+        job = await self._service.prepare(request, visit, generate=generate, earlier=parent.items if parent else None)
         size = 0 if job.origin else len(msgspec.json.encode(job.context))
         check_size(size, subject="The conversation")
         try:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
@@ -26,17 +25,15 @@ class _Request(msgspec.Struct):
     structured_outputs: dict[str, str] = {}
 
 
-@contextlib.asynccontextmanager
-async def demo_engine() -> AsyncIterator[str]:
-    """Yields its URL."""
+async def serve_demo(listener: socket.socket) -> None:
+    """Until it is cancelled."""
     app = web.Application(client_max_size=4 * limits.BODY_BYTES)
     app.add_routes([web.post("/v1/completions", _complete), *(web.get(path, _describe) for path in _FIXED)])
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
     try:
-        listener = socket.create_server(("127.0.0.1", 0))
         await web.SockSite(runner, listener, backlog=2048).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        await asyncio.Event().wait()
     finally:
         await runner.cleanup()
 

@@ -40,6 +40,8 @@ class Entry(Enum):
     ROLE = "after <|start|>assistant"
     CHANNEL = "after <|channel|>"
     ANSWER = "after final<|message|>"
+    REASONING = "inside the text of an analysis message"
+    PREAMBLE = "inside the text of a preamble"
 
 
 class TurnShape(msgspec.Struct, frozen=True):
@@ -78,6 +80,8 @@ def describe(shape: TurnShape) -> Node:
     turn = sequence(reasoning, optional(CHANNEL, aside("commentary")), ending(CHANNEL))
     if shape.entry is Entry.ROLE:
         return turn
+    if shape.entry in (Entry.REASONING, Entry.PREAMBLE):
+        return sequence(Prose(closed=True), _NEXT, turn if shape.entry is Entry.REASONING else ending(CHANNEL))
     reasons_again = [sequence(aside("analysis"), turn)] if shape.may_reason else []
     return choice(ending(""), sequence(aside("commentary"), ending(CHANNEL)), *reasons_again)
 

@@ -1,0 +1,74 @@
+"""All engines, in a pool for each model."""
+
+import asyncio
+from collections.abc import Sequence
+
+from gateway.engines.backend import Backend
+from gateway.engines.pool import Pool, Quarantine, first_to_answer
+from gateway.errors import GatewayError
+from gateway.ledger import Ledger
+from gateway.settings import Settings
+from gateway.settings.tables import EngineSettings
+
+
+def short_name(name: str) -> str:
+    """`gpt-oss-20b` means `openai/gpt-oss-20b`."""
+    return name.rpartition("/")[2]
+
+
+class Fleet:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        own_engine: EngineSettings | None = None,
+        *,
+        tenants_are_apart: bool = False,
+    ) -> None:
+        """`own_engine` is one that the gateway runs itself."""
+
+        def backends(engines: Sequence[EngineSettings], name: str | None) -> list[Backend]:
+            unique = {engine.url: engine for engine in engines}.values()
+            return [Backend(engine, name, ledger, settings.stall_seconds, tenants_are_apart) for engine in unique]
+
+        self._named = [
+            Pool(
+                name, backends([settings.engine_at(one.url, model, one) for one in model.backend], name), model.aliases
+            )
+            for name, model in settings.models.items()
+        ]
+        listed = backends(
+            [own_engine] if own_engine else [*map(settings.engine_at, settings.backend)], settings.model_name
+        )
+        if settings.model_name:
+            self._named.append(Pool(settings.model_name, listed))
+        self.backends = [backend for pool in self._named for backend in pool.backends] or listed
+        self.quarantine = Quarantine()
+
+    def pools(self) -> list[Pool]:
+        """Where the settings name no model, engines are pooled by the name that they report, once they have."""
+        if self._named:
+            return self._named
+        pools: dict[str, Pool] = {}
+        for backend in self.backends:
+            if backend.last_seen:
+                name = backend.last_seen.description.model
+                pools.setdefault(short_name(name), Pool(name, [])).backends.append(backend)
+        return list(pools.values())
+
+    async def meet_strangers(self) -> GatewayError | None:
+        """Asks the engines that have never answered. Returns why one of them still has not."""
+        strangers = [backend for backend in self.backends if not backend.last_seen]
+        results = await asyncio.gather(*(backend.engine() for backend in strangers), return_exceptions=True)
+        return next((result for result in results if isinstance(result, GatewayError)), None)
+
+    async def check(self) -> None:
+        """Raises unless some engine answers now."""
+        await first_to_answer(self.backends, Backend.check)
+
+    async def watch(self) -> None:
+        await asyncio.gather(*(job for each in self.backends for job in (each.watch_health(), each.watch_replies())))
+
+    async def aclose(self) -> None:
+        for backend in self.backends:
+            await backend.connection.aclose()

@@ -1,0 +1,135 @@
+"""The engines that serve one model, and a request's way through them."""
+
+import asyncio
+import hashlib
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from gateway.engines.backend import Backend
+from gateway.engines.base import Engine
+from gateway.errors import EngineBusy, EngineHungUp, EngineLost, EngineUnavailable, GatewayError, HarmfulRequest
+from gateway.ids import PackedIds
+from gateway.ledger import Ledger
+
+# An engine with no known number of slots is overloaded at this many times the mean load, plus a few.
+_SPILL_FACTOR, _SPILL_SLACK = 1.25, 4
+_MOST_ENGINES_LOST = 3
+_QUARANTINE_SECONDS, _QUARANTINE_PLACES = 300, 256
+
+
+async def first_to_answer(backends: Sequence[Backend], ask: Callable[[Backend], Awaitable[object]]) -> None:
+    """Returns as soon as one does. If none does, raises the first one's error."""
+    attempts = [asyncio.ensure_future(ask(backend)) for backend in backends]
+    try:
+        for attempt in asyncio.as_completed(attempts):
+            try:
+                await attempt
+                return
+            except GatewayError:
+                continue
+        attempts[0].result()
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+            attempt.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+class Pool:
+    def __init__(self, name: str, backends: list[Backend], aliases: Sequence[str] = ()) -> None:
+        self.name = name
+        self.backends = backends
+        self.names = (name, *aliases)
+
+    @property
+    def context_length(self) -> int:
+        """The shortest, so that any engine can take a turn over."""
+        return min([backend.last_seen.context_length for backend in self.backends if backend.last_seen], default=0)
+
+    async def wake(self) -> None:
+        """Raises unless an engine is known to be there."""
+        if not any(backend.current for backend in self.backends):
+            await first_to_answer(self.backends, Backend.engine)
+
+
+class Quarantine:
+    """Prompts under which several engines failed. Without it, a client's retries would take down the rest."""
+
+    def __init__(self) -> None:
+        self._digests = Ledger.cells(_QUARANTINE_PLACES)
+        self._ends = Ledger.cells(_QUARANTINE_PLACES)
+        self._last_end = Ledger.cells(1)
+
+    def add(self, salt: str, prompt: PackedIds) -> None:
+        digest = self._digest(salt, prompt)
+        place = digest % _QUARANTINE_PLACES
+        self._digests[place] = digest
+        self._ends[place] = self._last_end[0] = time.monotonic() + _QUARANTINE_SECONDS
+
+    def check(self, salt: str, prompt: PackedIds) -> None:
+        if (now := time.monotonic()) < self._last_end[0]:
+            digest = self._digest(salt, prompt)
+            place = digest % _QUARANTINE_PLACES
+            if self._digests[place] == digest and now < self._ends[place]:
+                raise HarmfulRequest(f"It is refused for {self._ends[place] - now:.0f} s more.")
+
+    @staticmethod
+    def _digest(salt: str, prompt: PackedIds) -> int:
+        return (prompt.count << 32) + zlib.crc32(prompt.listing, zlib.crc32(salt.encode()))
+
+
+class Route:
+    """Shared by a request's choices, so that they learn from each other's failures."""
+
+    def __init__(self, pool: Pool, affinity: Callable[[], bytes], on_harm: Callable[[], None]) -> None:
+        self._backends = pool.backends
+        self.has_choice = len(pool.backends) > 1
+        if self.has_choice:
+            # Rendezvous hashing: every replica gets the same order, and a lost engine moves only its own share.
+            key = affinity()
+            self._backends = sorted(pool.backends, key=lambda each: hashlib.sha256(key + each.url.encode()).digest())
+        self._on_harm = on_harm
+        self._lost: set[Backend] = set()
+        self._is_harmful = False
+
+    async def pick(self, unwilling: set[Backend], previous: Backend | None) -> tuple[Backend, Engine]:
+        """`unwilling` have just turned this turn away, and `previous` ran its last leg."""
+        if not self.has_choice:
+            return self._backends[0], await self._backends[0].engine()
+        left = self._left(unwilling)
+        if not left:
+            raise EngineUnavailable("Every engine of the model has failed during this request.")
+        if previous and previous in left and previous.is_up:
+            return previous, await previous.engine()
+        if not any(backend.current for backend in left):
+            await first_to_answer(left, Backend.engine)
+        fit = [each for each in left if each.is_up] or [each for each in left if each.current] or left
+        loads = [backend.traffic.load.total() for backend in fit]
+        usual = _SPILL_FACTOR * sum(loads) / len(loads) + _SPILL_SLACK
+        shares = [load / (backend.slots or usual) for backend, load in zip(fit, loads, strict=True)]
+        backend = fit[next((at for at, share in enumerate(shares) if share < 1), shares.index(min(shares)))]
+        return backend, await backend.engine()
+
+    def may_leave(self, backend: Backend, gave_tokens: bool) -> bool:
+        """Whether a reply that is silent would get another engine. One that may be only slow keeps its last chance."""
+        has_chances = len(self._lost) + 1 < _MOST_ENGINES_LOST if gave_tokens else not self._lost
+        return has_chances and any(other.is_up for other in self._left({backend}))
+
+    def failed(self, backend: Backend, error: GatewayError, unwilling: set[Backend], *, gave_tokens: bool) -> None:
+        """Raises unless the turn may go on elsewhere."""
+        if isinstance(error, EngineLost | EngineUnavailable) and not isinstance(error, EngineBusy):
+            backend.take_out(error)
+        if isinstance(error, EngineUnavailable) and not (gave_tokens or isinstance(error, EngineHungUp)):
+            unwilling.add(backend)
+        elif backend not in self._lost:
+            self._lost.add(backend)
+            if len(self._lost) >= _MOST_ENGINES_LOST or (len(self._lost) > 1 and not gave_tokens):
+                self._is_harmful = True
+                self._on_harm()
+        if self._is_harmful:
+            raise HarmfulRequest(f"The last failure: {error.message}") from error
+        if not self._left(unwilling):
+            raise error
+
+    def _left(self, unwilling: set[Backend]) -> list[Backend]:
+        return [backend for backend in self._backends if backend not in self._lost and backend not in unwilling]

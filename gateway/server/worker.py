@@ -1,0 +1,98 @@
+"""One process that serves requests."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from types import FrameType
+
+import uvicorn
+
+from gateway import limits
+from gateway.api.app import create_app
+from gateway.api.responses.running import Running
+from gateway.api.responses.service import Service
+from gateway.server.parts import BACKLOG, Job, Parts
+from gateway.telemetry.observer import Observer
+from gateway.turn.admission import Admission
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# After the drain, for open replies to be told that it is over.
+_LAST_WORDS_SECONDS = 1
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, admission: Admission, running: Running, drain_seconds: float) -> None:
+        super().__init__(config)
+        self._admission = admission
+        self._running = running
+        self._drain_seconds = drain_seconds
+        self._deadline = 0.0
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """It goes on listening while it drains, so that probes and late requests get a clear answer."""
+        if not self._admission.is_draining:
+            self._admission.is_draining = True
+            self._deadline = time.monotonic() + self._drain_seconds
+        elif sig == signal.SIGINT:
+            self._deadline = 0.0
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._admission.is_draining and (not self._admission.open_here or time.monotonic() > self._deadline):
+            self.should_exit = True
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._running.stop_all()
+        await super().shutdown(sockets)
+        await self._running.settle()
+
+    def take_signals(self) -> None:
+        """Before any thread or program is started, since those inherit which signals are blocked."""
+        for number in SIGNALS:
+            signal.signal(number, self.handle_exit)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # uvicorn's own raises the signal again afterwards, which would end the process before its engine.
+        yield
+
+
+async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
+    settings, store = parts.settings, parts.store
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(parts.fleet.aclose)
+        stack.callback(store.database.close)
+        observer = Observer(parts.metrics, quiet=settings.quiet, traces=parts.traces)
+        stack.callback(observer.close)
+        service = Service(settings, parts.planner, parts.catalog, store)
+        config = uvicorn.Config(
+            create_app(service, parts.keys, parts.admission, observer),
+            http="httptools",
+            ws="websockets-sansio",
+            ws_max_size=limits.BODY_BYTES,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            # Longer than clients and proxies keep a connection, so that they never reuse a closed one.
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
+        )
+        server = _Server(config, parts.admission, service.running, settings.drain_seconds)
+        server.take_signals()
+        jobs = [server.serve([parts.listener]), parts.fleet.watch(), store.maintain(), service.running.keep_leases()]
+        tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]
+        done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running)
+        for task in done:
+            task.result()

@@ -1,0 +1,46 @@
+"""Hands each finished visit to the log, the metrics and the traces."""
+
+import importlib.util
+import os
+
+from gateway.errors import StartError
+from gateway.telemetry.log_line import write_log_line
+from gateway.telemetry.metrics import Metrics
+from gateway.visit import Visit
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+
+
+def traces_are_on() -> bool:
+    """Raises if they are asked for and can't be had."""
+    asked = next((name for name in _ENDPOINTS if os.environ.get(name)), None)
+    if not asked or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
+        return False
+    if not all(map(importlib.util.find_spec, ("opentelemetry.sdk", "opentelemetry.exporter"))):
+        raise StartError(
+            f'{asked} is set, but traces need the extra: pip install ".[otel]", or OTEL_TRACES_EXPORTER=none'
+        )
+    return True
+
+
+class Observer:
+    def __init__(self, metrics: Metrics, *, quiet: bool, traces: bool) -> None:
+        self.metrics = metrics
+        self._quiet = quiet
+        self._traces = None
+        if traces:
+            from gateway.telemetry.traces import Traces
+
+            self._traces = Traces()
+
+    def record(self, visit: Visit) -> None:
+        usage = visit.usage()
+        self.metrics.count(visit, usage)
+        if not self._quiet:
+            write_log_line(visit, usage)
+        if self._traces:
+            self._traces.trace(visit, usage)
+
+    def close(self) -> None:
+        if self._traces:
+            self._traces.close()
