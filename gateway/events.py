@@ -15,7 +15,7 @@ class Kind(Enum):
 
 
 class Repair(StrEnum):
-    """Ways in which output strays from the format. docs/inspector.md says what is done about each."""
+    """Ways in which output strays from the format."""
 
     GARBLED_ROLE = auto()
     FOREIGN_ROLE = auto()
@@ -31,6 +31,24 @@ class Repair(StrEnum):
     STRAY_TOKEN = auto()
     INVALID_UTF8 = auto()
     EMPTY_TURN = auto()
+
+
+REPAIR_NOTES = {
+    Repair.GARBLED_ROLE: "The header's <|start|> or role was missing or wrong; the message is the assistant's.",
+    Repair.FOREIGN_ROLE: "The model began a message of another role; the turn ends there.",
+    Repair.UNCLOSED_MESSAGE: "A header began without <|end|>; the open message is closed.",
+    Repair.MISSING_MESSAGE_MARKER: "There was no <|message|>; the text is taken from the header.",
+    Repair.TEXT_IN_HEADER: "Words strayed into a header; they count as reasoning.",
+    Repair.UNKNOWN_CHANNEL: "The channel was missing or unknown; the text is the answer if it ends the turn.",
+    Repair.GARBLED_CHANNEL: "The channel was misplaced, repeated or followed by junk; the last one counts.",
+    Repair.GARBLED_RECIPIENT: "The recipient was repeated, run together or lacked 'functions.'; it is one call.",
+    Repair.UNKNOWN_RECIPIENT: "The recipient is no tool on offer; the text counts as reasoning.",
+    Repair.LOST_RECIPIENT: "It looks like a call but names no recipient; the text counts as reasoning.",
+    Repair.EMPTY_ARGUMENTS: "A call had no arguments; they become {}.",
+    Repair.STRAY_TOKEN: "A special token had no meaning in its place; it is skipped.",
+    Repair.INVALID_UTF8: "Some bytes were not UTF-8; they become U+FFFD.",
+    Repair.EMPTY_TURN: "The model stopped with no answer or call; the turn is continued.",
+}
 
 
 class Logprob(Struct):

@@ -17,6 +17,8 @@ from gateway.api.chat import route as chat
 from gateway.api.chat.request import ChatRequest
 from gateway.api.errors import ErrorResponse, as_gateway_error
 from gateway.api.guard import Guard
+from gateway.api.inspector import routes as inspector
+from gateway.api.inspector.prompts import AnyRequest
 from gateway.api.keys import Keys
 from gateway.api.reception import Reception
 from gateway.api.responses import conversations
@@ -26,19 +28,20 @@ from gateway.api.responses.service import Service
 from gateway.errors import GatewayError, InvalidRequest
 from gateway.telemetry.observer import Observer
 from gateway.turn.admission import Admission
+from gateway.turn.catalog import Catalog
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        add_schemas(document, [ChatRequest, ResponsesRequest, *conversations.BODIES])
+        add_schemas(document, [ChatRequest, ResponsesRequest, AnyRequest, *conversations.BODIES])
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}, {}]
         return document
 
 
-def create_app(service: Service, keys: Keys, admission: Admission, observer: Observer) -> ASGIApp:
-    settings, planner, catalog = service.settings, service.planner, service.catalog
+def create_app(service: Service, catalog: Catalog, keys: Keys, admission: Admission, observer: Observer) -> ASGIApp:
+    settings, planner = service.settings, service.planner
     app = _App(
         title="Harmony Gateway",
         version=version("harmony-gateway"),
@@ -46,9 +49,10 @@ def create_app(service: Service, keys: Keys, admission: Admission, observer: Obs
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={GatewayError: _on_error, HTTPException: _on_error, RequestValidationError: _on_error},
     )
-    app.include_router(chat.routes(settings, planner, catalog))
+    app.include_router(chat.routes(planner, catalog))
     app.include_router(responses.routes(service, observer.record))
     app.include_router(conversations.routes(service.store))
+    app.include_router(inspector.routes(service))
     app.include_router(models.routes(catalog))
     app.include_router(probes.routes(catalog, admission, observer.metrics))
     app.add_middleware(Reception, guard=Guard(settings, keys), record=observer.record, error_bodies={})

@@ -21,6 +21,10 @@ Model = TypeVar("Model", bound=RequestModel)
 
 
 async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
+    return parse_body(await read_bytes(request) or if_empty, model)
+
+
+async def read_bytes(request: Request) -> bytes:
     check_size(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     try:
@@ -30,7 +34,7 @@ async def read_body(request: Request, model: type[Model], if_empty: bytes = b"")
             chunks.append(chunk)
     except ClientDisconnect:
         raise InvalidRequest("The connection closed before the body was complete.") from None
-    return parse_body(b"".join(chunks) or if_empty, model)
+    return b"".join(chunks)
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:

@@ -15,7 +15,7 @@ from gateway.engines.fleet import Fleet
 from gateway.engines.local import LocalServer
 from gateway.errors import StartError
 from gateway.ledger import Ledger
-from gateway.settings import Settings
+from gateway.settings import NAME_AN_ENGINE, Settings
 from gateway.store.store import Store
 from gateway.telemetry.metrics import Gauges, Metrics
 from gateway.telemetry.observer import traces_are_on
@@ -52,6 +52,8 @@ class Parts:
             demo = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=BACKLOG))
             engine = settings.engine_at(f"http://127.0.0.1:{demo.getsockname()[1]}")
             self.own_engine = partial(serve_demo, demo)
+        elif not (settings.backend or settings.models):
+            raise StartError(NAME_AN_ENGINE)
         self.listener = stack.enter_context(_listen(settings))
         self.store = Store(settings)
         self.keys = Keys(settings, self.ledger, self.store.sealer)

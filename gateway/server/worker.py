@@ -70,7 +70,7 @@ async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
         stack.callback(observer.close)
         service = Service(settings, parts.planner, parts.catalog, store)
         config = uvicorn.Config(
-            create_app(service, parts.keys, parts.admission, observer),
+            create_app(service, parts.catalog, parts.keys, parts.admission, observer),
             http="httptools",
             ws="websockets-sansio",
             ws_max_size=limits.BODY_BYTES,

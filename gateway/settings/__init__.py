@@ -25,6 +25,7 @@ from gateway.settings.values import (
 )
 
 ENV_PREFIX = "HARMONY_GATEWAY_"
+NAME_AN_ENGINE = "give exactly one of --backend URL, --model FILE_OR_REPO, --demo and [models.NAME]"
 
 
 class Settings(BaseSettings):
@@ -133,9 +134,8 @@ class Settings(BaseSettings):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         sources = [name for name in ("backend", "model", "demo", "models") if getattr(self, name)]
-        if len(sources) != 1:
-            got = f" (got {' and '.join(sources)})" if sources else ""
-            raise ValueError(f"give exactly one of --backend URL, --model FILE_OR_REPO, --demo and [models.NAME]{got}")
+        if len(sources) > 1:
+            raise ValueError(f"{NAME_AN_ENGINE} (got {' and '.join(sources)})")
         if not (self.on_loopback or self.has_keys or self.allow_no_key):
             raise ValueError(f"host {self.host} is open to the network, so give --api-key KEY, or --allow-no-key")
         if isinstance(self.store, str) and not self.secret:

@@ -1,5 +1,7 @@
 """The models on offer, the names that they answer to, and who may use them."""
 
+from typing import Protocol
+
 from msgspec import Struct
 
 from gateway.engines.fleet import Fleet, short_name
@@ -13,6 +15,10 @@ class Model(Struct, frozen=True):
     name: str
     context_length: int
     pool: Pool
+
+
+class ModelFinder(Protocol):
+    async def find(self, visit: Visit, asked: str | None) -> Model: ...
 
 
 class Catalog:

@@ -11,7 +11,7 @@ from gateway import limits
 from gateway.conversation import Conversation, RegexFormat, Tool
 from gateway.engines.pool import Quarantine, Route
 from gateway.errors import InvalidRequest
-from gateway.harmony.grammar.turn import Entry, TurnShape
+from gateway.harmony.grammar.turn import Entry, TurnShape, opening_ids
 from gateway.harmony.markers import VOCABULARY_SIZE
 from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
@@ -51,6 +51,12 @@ class Plan(Struct, frozen=True):
         return frozenset([tool.name for tool in self.shape.tools if tool.raw])
 
 
+class Preview(Struct, frozen=True):
+    prompt: PackedIds
+    # What the gateway writes of the model's first header. It does not count as input.
+    opening: PackedIds
+
+
 class Planner:
     def __init__(
         self, settings: Settings, admission: Admission, quarantine: Quarantine, sealed: SealedReasoning | None = None
@@ -70,7 +76,7 @@ class Planner:
         await self._admission.enter(visit, options.choices)
         prompt = await self._render(visit, conversation, options, model.context_length)
         self._quarantine.check(salt, prompt)
-        tools = [tool for tool in conversation.tools if choice.allowed is None or tool.name in choice.allowed]
+        tools = _callable(conversation, choice)
         promises = Promises(
             names=declared if choice.required and choice.allowed is None else choice.allowed,
             call_required=choice.required,
@@ -80,16 +86,14 @@ class Planner:
             answer=await self.checker.check_for(conversation.format, salt) if conversation.format else None,
             unchecked=frozenset([tool.name for tool in tools if tool.raw and tool.raw.syntax == "lark"]),
         )
-        effort = conversation.effort or settings.reasoning_effort
-        budget = settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
-        budget = None if budget == -1 else budget
+        budget = self._budget(options)
         shape = TurnShape(
             tools=tuple([self._in_grammar(tool) for tool in tools]),
             parallel=choice.parallel,
             may_answer=not choice.required,
             may_reason=budget != 0,
             format=conversation.format,
-            entry=Entry.ANSWER if not tools and (effort == "none" or budget == 0) else Entry.ROLE,
+            entry=self._entry(conversation, options),
         )
         constrained = bool(promises or (conversation.tools and settings.tool_grammar != "off"))
         self._admission.reserve(visit, prompt.count)
@@ -101,12 +105,21 @@ class Planner:
         functions = declared if tools else frozenset()
         return Plan(self, model, route, visit, prompt, options, shape, constrained, functions, promises, budget)
 
-    async def preview(self, visit: Visit, model: Model, conversation: Conversation, options: TurnOptions) -> PackedIds:
+    async def preview(self, visit: Visit, model: Model, conversation: Conversation, options: TurnOptions) -> Preview:
         """The prompt, even one that does not fit."""
         _declared_names(conversation.tools, options.tool_choice)
         await self._admission.enter(visit, 0)
         context_length = model.context_length if options.truncate else limits.COUNTED_TOKENS
-        return await self._render(visit, conversation, options, context_length)
+        prompt = await self._render(visit, conversation, options, context_length)
+        return Preview(prompt, PackedIds.of(opening_ids(self._entry(conversation, options))))
+
+    def _budget(self, options: TurnOptions) -> int | None:
+        budget = self.settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
+        return None if budget == -1 else budget
+
+    def _entry(self, conversation: Conversation, options: TurnOptions) -> Entry:
+        thinks = (conversation.effort or self.settings.reasoning_effort) != "none" and self._budget(options) != 0
+        return Entry.ROLE if thinks or _callable(conversation, options.tool_choice) else Entry.ANSWER
 
     async def _render(
         self, visit: Visit, conversation: Conversation, options: TurnOptions, context_length: int
@@ -129,6 +142,10 @@ class Planner:
         if tool.strict or self.settings.tool_grammar == "schema":
             return Tool(tool.name, parameters=tool.parameters, strict=True)
         return Tool(tool.name)
+
+
+def _callable(conversation: Conversation, choice: ToolChoice) -> list[Tool]:
+    return [tool for tool in conversation.tools if choice.allowed is None or tool.name in choice.allowed]
 
 
 def _cut(options: TurnOptions, context_length: int) -> Cut | None:

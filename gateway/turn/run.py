@@ -11,8 +11,8 @@ from gateway.engines.base import Batch, Engine, Generation
 from gateway.errors import BrokenPromise, EngineFailure, EngineUnavailable, GatewayError, InvalidRequest, InvalidText
 from gateway.events import Event, Finished, FinishReason, Kind, Repair, Usage
 from gateway.harmony import tokenizer
-from gateway.harmony.grammar.turn import Entry, TurnShape
-from gateway.harmony.markers import CHANNEL, END, MESSAGE, START
+from gateway.harmony.grammar.turn import Entry, TurnShape, opening_ids
+from gateway.harmony.markers import END, START
 from gateway.harmony.parser import Parser
 from gateway.ids import PackedIds
 from gateway.turn.legs import Dispatcher
@@ -80,7 +80,7 @@ class _Turn:
         reader = self._reader
         shape: TurnShape | None = self._plan.shape
         while shape:
-            self._enter(shape.entry)
+            self._append(opening_ids(shape.entry))
             grammar = shape if self._plan.constrained else None
             self._finish = None
             while not self._is_over():
@@ -156,11 +156,6 @@ class _Turn:
         limit = plan.options.max_tokens
         return room if limit is None else min(room, limit - self._usage.completion)
 
-    def _enter(self, entry: Entry) -> None:
-        """Writes the start of a message for the model."""
-        if entry is not Entry.ROLE:
-            self._append([CHANNEL, *tokenizer.encode("final"), MESSAGE] if entry is Entry.ANSWER else [CHANNEL])
-
     def _append(self, ids: list[int]) -> None:
         self._ids += ids
         self._parser.feed(ids)
@@ -202,7 +197,7 @@ class _Turn:
             length = len(self._ids)
             entry = Entry.CHANNEL if grammar.entry is Entry.CHANNEL else Entry.ROLE
             self._start_next_message()
-            self._enter(entry)
+            self._append(opening_ids(entry))
             self._usage.completion += min(len(self._ids) - length, self._room())
             has_called = parser.calls > 0
             return replace(grammar, entry=entry, may_answer=grammar.may_answer and not has_called)

@@ -56,7 +56,6 @@ def test_a_file_as_windows_saves_it(load):
         ({"text": "backend = 'localhost:8000'"}, "backend in .*such as http://"),
         ({"text": "backend = 'http://me:secret@host'"}, "no credentials"),
         ({"flags": {"backend_ca": __file__}}, "--backend-ca: it holds no PEM"),
-        ({"text": ""}, "exactly one of --backend"),
         ({"BACKEND": "http://host"}, "got backend and demo"),
         ({"STORE": "postgresql://host/db"}, "every replica the same secret"),
         ({"STORE": "mysql://host/db"}, "HARMONY_GATEWAY_STORE: it must be the path"),
@@ -78,6 +77,10 @@ def test_a_file_as_windows_saves_it(load):
 def test_a_mistake_is_named(load, arguments, message):
     with pytest.raises(StartError, match=message):
         load(**arguments)
+
+
+def test_serving_needs_an_engine():
+    assert "exactly one of --backend" in run_command("serve").stderr
 
 
 def test_the_command_names_a_mistake_without_showing_a_key():

@@ -62,8 +62,8 @@ def routes(service: Service, record: Callable[[Visit], None]) -> APIRouter:
 
     @router.post("/input_tokens", openapi_extra=takes_request)
     async def count_input_tokens(request: Request) -> Response:
-        prompt = await service.preview(await read_body(request, ResponsesRequest), visit_of(request))
-        return json_response({"object": "response.input_tokens", "input_tokens": prompt.count})
+        preview = await service.preview(await read_body(request, ResponsesRequest), visit_of(request))
+        return json_response({"object": "response.input_tokens", "input_tokens": preview.prompt.count})
 
     @router.get("/{response_id}")
     async def retrieve_response(

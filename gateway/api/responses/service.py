@@ -17,13 +17,12 @@ from gateway.api.responses.toolset import Toolset
 from gateway.api.responses.writer import ResponseWriter
 from gateway.conversation import Conversation
 from gateway.identifiers import new_id
-from gateway.ids import PackedIds
 from gateway.options import TurnOptions
 from gateway.settings import Settings
 from gateway.store.responses import Origin
 from gateway.store.store import Store
-from gateway.turn.catalog import Catalog, Model
-from gateway.turn.plan import Planner
+from gateway.turn.catalog import Model, ModelFinder
+from gateway.turn.plan import Planner, Preview
 from gateway.visit import Visit
 
 _USUAL_COMPACTION_SHARE = 0.8
@@ -41,14 +40,14 @@ class _Lowered(Struct):
 
 
 class Service:
-    def __init__(self, settings: Settings, planner: Planner, catalog: Catalog, store: Store) -> None:
+    def __init__(self, settings: Settings, planner: Planner, catalog: ModelFinder, store: Store) -> None:
         self.settings = settings
         self.planner = planner
         self.catalog = catalog
         self.store = store
         self.running = Running(store.responses)
 
-    async def preview(self, request: ResponsesRequest, visit: Visit) -> PackedIds:
+    async def preview(self, request: ResponsesRequest, visit: Visit) -> Preview:
         lowered = await self._lower(request, visit)
         return await self.planner.preview(visit, lowered.model, lowered.conversation, lowered.options)
 
@@ -76,7 +75,7 @@ class Service:
             usual = int(lowered.model.context_length * _USUAL_COMPACTION_SHARE)
             threshold = min(request.context_management[0].compact_threshold or usual, lowered.model.context_length - 1)
             whole = await self.planner.preview(visit, lowered.model, conversation, replace(options, truncate=None))
-            if whole.count > threshold:
+            if whole.prompt.count > threshold:
                 job.compacts, job.afterwards = True, (conversation, options)
         turn = compaction.summary_turn(conversation, options) if job.compacts else (conversation, options)
         job.plan = await self.planner.plan(visit, lowered.model, *turn)

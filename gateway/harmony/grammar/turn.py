@@ -7,6 +7,7 @@ from typing import assert_never
 import msgspec
 
 from gateway.conversation import ChoiceFormat, Format, JsonFormat, RawInput, RegexFormat, Tool
+from gateway.harmony import tokenizer
 from gateway.harmony.grammar.lark import from_lark
 from gateway.harmony.grammar.nodes import (
     Inexpressible,
@@ -42,6 +43,13 @@ class Entry(Enum):
     ANSWER = "after final<|message|>"
     REASONING = "inside the text of an analysis message"
     PREAMBLE = "inside the text of a preamble"
+
+
+def opening_ids(entry: Entry) -> list[int]:
+    """What leads from `<|start|>assistant` to a place at which a message may be opened for the model."""
+    if entry is Entry.ANSWER:
+        return [CHANNEL, *tokenizer.encode("final"), MESSAGE]
+    return [CHANNEL] if entry is Entry.CHANNEL else []
 
 
 class TurnShape(msgspec.Struct, frozen=True):

@@ -1,0 +1,1 @@
+"""Shows a caller what the model sees and says: two routes, and a page that uses them."""

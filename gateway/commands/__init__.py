@@ -1,0 +1,1 @@
+"""The small commands, which print something and end."""

@@ -1,0 +1,62 @@
+"""`harmony-gateway render`: the prompt for a request, with no engine, or as a running gateway makes it."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import httpx
+import msgspec
+
+from gateway.api.inspector.prompts import Dialect, rendered
+from gateway.api.responses.service import Service
+from gateway.engines.pool import Pool, Quarantine
+from gateway.errors import GatewayError, StartError
+from gateway.ledger import Ledger
+from gateway.settings import Settings
+from gateway.store.store import Store
+from gateway.turn.admission import Admission
+from gateway.turn.catalog import Model
+from gateway.turn.plan import Planner
+from gateway.visit import Visit
+
+_GPT_OSS_CONTEXT = 131072
+
+
+class _AnyModel:
+    def __init__(self, context_length: int) -> None:
+        self._context_length = context_length
+
+    async def find(self, visit: Visit, asked: str | None) -> Model:
+        visit.model = asked
+        return Model(asked or "", self._context_length, Pool("", []))
+
+
+async def render_here(raw: bytes, dialect: Dialect | None, settings: Settings) -> Any:
+    """Its store is empty, so what a request refers to by id needs a running gateway."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(settings.model_copy(update={"store": Path(folder, "store")}))
+        planner = Planner(settings, Admission(settings, Ledger()), Quarantine())
+        service = Service(settings, planner, _AnyModel(settings.context_length or _GPT_OSS_CONTEXT), store)
+        try:
+            return msgspec.to_builtins(await rendered(raw, dialect, service, Visit()))
+        except GatewayError as error:
+            advice = " Stored data is only known to a running gateway; give its --url." if error.status == 404 else ""
+            raise StartError(error.message + advice) from None
+        finally:
+            store.database.close()
+
+
+def render_at(url: str, key: str | None, raw: bytes, dialect: Dialect | None) -> Any:
+    try:
+        reply = httpx.post(
+            url.rstrip("/").removesuffix("/v1") + "/v1/harmony/render",
+            params={"dialect": dialect} if dialect else None,
+            headers={"authorization": f"Bearer {key}"} if key else None,
+            content=raw,
+            timeout=60,
+        )
+        if reply.is_error:
+            raise StartError(reply.json()["error"]["message"])
+        return reply.json()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
+        raise StartError(f"no gateway answers at {url} ({error})") from None

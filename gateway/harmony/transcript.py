@@ -1,0 +1,54 @@
+"""Ids as a person reads them, message by message, and back."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+from msgspec import Struct
+
+from gateway.harmony import tokenizer
+from gateway.harmony.markers import CHANNEL, FIRST_SPECIAL, MESSAGE, START, VOCABULARY_SIZE, spelling
+
+
+class Part(Struct):
+    text: str
+    # Text that only spells a marker is not one.
+    is_marker: bool
+
+
+class Passage(Struct):
+    role: str
+    channel: str | None
+    # Its place among the ids, and its length.
+    start: int
+    tokens: int
+    parts: list[Part]
+
+
+def passages(ids: Sequence[int]) -> list[Passage]:
+    """Output begins after `<|start|>assistant`, so its first message names no role."""
+    starts = sorted({0, *(at for at, token in enumerate(ids) if token == START), len(ids)})
+    return [_passage(ids[start:end], start) for start, end in pairwise(starts)]
+
+
+def _passage(ids: Sequence[int], start: int) -> Passage:
+    parts: list[Part] = []
+    for is_marker, group in groupby(ids, lambda token: not 0 <= token < FIRST_SPECIAL):
+        run = list(group)
+        parts += [Part(spelling(token), True) for token in run] if is_marker else [Part(tokenizer.decode(run), False)]
+    header = ids[: ids.index(MESSAGE)] if MESSAGE in ids else ids
+    return Passage(_word_after(START, header) or "assistant", _word_after(CHANNEL, header), start, len(ids), parts)
+
+
+def _word_after(marker: int, header: Sequence[int]) -> str | None:
+    if marker not in header:
+        return None
+    word = re.match(r"\s*([^\s<]+)", tokenizer.decode(header[header.index(marker) + 1 :][:64]))
+    return word[1] if word else None
+
+
+def ids_of_spelled(text: str) -> list[int]:
+    """For output that a person has pasted: here, unlike in a request, a spelled marker is the marker."""
+    markers = {spelling(marker): marker for marker in range(FIRST_SPECIAL, VOCABULARY_SIZE)}
+    pieces = re.split(r"(<\|\w+\|>)", text)
+    return [token for piece in pieces for token in ([markers[piece]] if piece in markers else tokenizer.encode(piece))]

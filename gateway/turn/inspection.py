@@ -1,0 +1,24 @@
+"""A prompt and a turn's output, laid open."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from gateway.events import REPAIR_NOTES, Repair
+from gateway.harmony import tokenizer
+from gateway.harmony.transcript import passages
+from gateway.ids import PackedIds
+
+
+def shown(ids: Sequence[int]) -> dict[str, Any]:
+    return {"text": tokenizer.decode(ids), "token_ids": ids, "tokens": len(ids), "messages": passages(ids)}
+
+
+def shown_prompt(prompt: PackedIds) -> dict[str, Any]:
+    return shown(msgspec.json.decode(prompt.as_json()))
+
+
+def shown_output(ids: Sequence[int], repairs: Sequence[tuple[int, Repair]]) -> dict[str, Any]:
+    noted = [{"kind": repair, "position": position, "note": REPAIR_NOTES[repair]} for position, repair in repairs]
+    return shown(ids) | {"repairs": noted}
