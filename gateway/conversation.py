@@ -37,6 +37,7 @@ class Call(Struct, frozen=True):
     name: str
     arguments: str
     is_json: bool = True
+    is_builtin: bool = False
 
 
 class Result(Struct, frozen=True):
@@ -54,6 +55,15 @@ class RawInput(Struct, frozen=True):
     grammar: str = ""
 
 
+class Hosting(Struct, frozen=True):
+    """The gateway runs a tool itself, as the tool `name` of this MCP server."""
+
+    server: str
+    name: str
+    # Arguments that apply unless the model gives its own.
+    defaults: tuple[tuple[str, int], ...] = ()
+
+
 class Tool(Struct, frozen=True):
     name: str
     description: str = ""
@@ -62,6 +72,9 @@ class Tool(Struct, frozen=True):
     strict: bool = False
     # In place of parameters.
     raw: RawInput | None = None
+    host: Hosting | None = None
+    # `python` or a part of `browser`: declared in the system message, and called on the analysis channel.
+    is_builtin: bool = False
 
 
 class JsonFormat(Struct, frozen=True):

@@ -73,6 +73,17 @@ class Text(Struct, gc=False):
     logprobs: Sequence[Logprob] = ()
 
 
+class Running(Struct):
+    """The open call is whole, and the gateway is running it."""
+
+
+class Returned(Struct):
+    """The open call's result, as the model is shown it."""
+
+    text: str
+    failed: bool
+
+
 class Usage(Struct):
     prompt: int = 0
     cached: int = 0
@@ -90,4 +101,4 @@ class Finished(Struct):
     stop_string: str | None = None
 
 
-Event = Opened | Text | Finished
+Event = Opened | Text | Running | Returned | Finished

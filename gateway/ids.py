@@ -22,3 +22,6 @@ class PackedIds(msgspec.Struct, frozen=True):
 
     def as_json(self) -> msgspec.Raw:
         return msgspec.Raw(b"[%b]" % self.listing)
+
+    def unpacked(self) -> list[int]:
+        return msgspec.json.decode(self.as_json(), type=list[int])

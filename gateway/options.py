@@ -44,3 +44,6 @@ class TurnOptions(Struct, frozen=True):
     cache_key: str | None = None
     # How many turns will run at once.
     choices: int = 1
+    # For tools that the gateway runs: how many calls they get, and the name under which a server may keep state.
+    max_tool_calls: int = 0
+    tool_thread: str = ""

@@ -43,7 +43,7 @@ def parse_body(raw: bytes, model: type[Model]) -> Model:
     try:
         return model.model_validate_json(raw)
     except ValidationError as error:
-        raise _explained(error) from None
+        raise explained(error) from None
 
 
 def count_values(raw: bytes) -> int:
@@ -61,13 +61,13 @@ def missing(param: str) -> InvalidRequest:
     return InvalidRequest(f"Missing required parameter: '{param}'.", param=param)
 
 
-def _explained(error: ValidationError) -> InvalidRequest:
+def explained(error: ValidationError, prefix: str = "") -> InvalidRequest:
     # Of a union's complaints, the one that got furthest is about the form that the client meant.
     problems = error.errors(include_url=False, include_context=False, include_input=False)
     problem = max(
         (found for found in problems if found["loc"][:1] == problems[0]["loc"][:1]), key=lambda found: len(found["loc"])
     )
-    param = _path(problem["loc"])
+    param = prefix + _path(problem["loc"])
     reason = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         return missing(param)
@@ -82,7 +82,7 @@ def _path(location: tuple[int | str, ...]) -> str:
     for step in location:
         if isinstance(step, int):
             path += f"[{step}]"
-        elif "[" not in step and not step[:1].isupper() and step not in ("str", "constrained-str"):
+        elif "[" not in step and not step.lstrip("_")[:1].isupper() and step not in ("str", "constrained-str"):
             path += f".{step[:100]}"
     return path.removeprefix(".")
 

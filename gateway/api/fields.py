@@ -21,7 +21,7 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
 _Biases = dict[int, Annotated[float, Field(ge=-100, le=100)]]
 _StopString = Annotated[str, Field(max_length=limits.STOP_CHARS)]
-# Tools that a provider runs. None is set up here, so they are not offered to the model.
+# Tools that a provider runs. Those that are not set up here are not offered to the model.
 HostedType = Literal[
     "web_search",
     "web_search_2025_08_26",

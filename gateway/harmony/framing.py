@@ -20,6 +20,7 @@ from gateway.ids import PackedIds
 CallHeader = Literal["plain", "constrain", "recipient-first"]
 
 _STAND_IN = "\0"
+_ABOUT_CHARS = 8000
 
 
 @functools.cache
@@ -29,9 +30,17 @@ def library() -> harmony.HarmonyEncoding:
     return harmony.load_harmony_encoding(harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
 
 
-@functools.lru_cache(maxsize=32)
-def system_message(effort: str, date: str, has_tools: bool) -> PackedIds:
+@functools.lru_cache(maxsize=64)
+def system_message(effort: str, date: str, has_tools: bool, has_browser: bool, python: str | None) -> PackedIds:
+    """`python` is that tool's description, or empty for the usual one. It is the operator's text, not a user's."""
     content = harmony.SystemContent(reasoning_effort=harmony.ReasoningEffort(effort.title()))
+    if has_browser:
+        content = content.with_browser_tool()
+    if python is not None:
+        usual = harmony.ToolNamespaceConfig.python()
+        content = content.with_tools(
+            usual.model_copy(update={"description": python[:_ABOUT_CHARS]}) if python else usual
+        )
     message = Message.from_role_and_content(Role.SYSTEM, content.with_conversation_start_date(date))
     return PackedIds.of(library().render(message, harmony.RenderOptions(conversation_has_function_tools=has_tools)))
 
@@ -58,17 +67,24 @@ def header(role: str, channel: str | None = None, name: str | None = None) -> Pa
     return _header(role, name and _as_name(name), channel)
 
 
-def call_header(function: str, form: CallHeader, is_json: bool) -> PackedIds:
-    recipient = f"functions.{_as_name(function)}"
-    content_type = ("<|constrain|>json" if form == "constrain" else "json") if is_json else None
+def call_header(name: str, form: CallHeader, is_json: bool, is_builtin: bool) -> PackedIds:
+    recipient, channel = _address(name, is_builtin)
+    content_type = (
+        ("<|constrain|>json" if form == "constrain" else "json") if is_json else "code" if is_builtin else None
+    )
     if form == "recipient-first":
-        return _header("assistant", None, "commentary", recipient, content_type)
+        return _header("assistant", None, channel, recipient, content_type)
     # The library writes the recipient first, so the model's own order has to pass as a channel name.
-    return _header("assistant", None, f"commentary to={recipient}", None, content_type)
+    return _header("assistant", None, f"{channel} to={recipient}", None, content_type)
 
 
-def result_header(function: str) -> PackedIds:
-    return _header("tool", f"functions.{_as_name(function)}", "commentary", "assistant")
+def result_header(name: str, is_builtin: bool) -> PackedIds:
+    return _header("tool", *_address(name, is_builtin), "assistant")
+
+
+def _address(name: str, is_builtin: bool) -> tuple[str, str]:
+    """A tool's name in a header, and its channel."""
+    return (name, "analysis") if is_builtin else (f"functions.{_as_name(name)}", "commentary")
 
 
 def _as_name(name: str) -> str:

@@ -12,6 +12,7 @@ from gateway.harmony.markers import CHANNEL, CONSTRAIN, START
 # A marker and the text after it. The first has START, or 0 where the model wrote no marker.
 Segment = tuple[int, str]
 
+_BUILTINS = ("python", "browser.")
 _KINDS = {"analysis": Kind.REASONING, "commentary": Kind.PREAMBLE, "final": Kind.ANSWER}
 _CHANNEL = re.compile(r"\s*+(analysis|commentary|final)")
 _CLEAN_CHANNEL = re.compile(r"(?:analysis|commentary|final)(?: |$)")
@@ -98,7 +99,7 @@ def _addressed(segments: Sequence[Segment], fields: Sequence[str], functions: Co
         called = _FUNCTION.findall(text) or [name for name in recipients if name in functions]
         if called and functions:
             name = next((name for name in called if name in functions), called[0])
-            is_clean = recipients == [f"functions.{name}"]
+            is_clean = recipients == [f"functions.{name}"] or (recipients == [name] and name.startswith(_BUILTINS))
             return Header(Kind.CALL, name, repairs=[] if is_clean else [Repair.GARBLED_RECIPIENT])
         if called or recipients:
             return Header(Kind.REASONING, repairs=[Repair.UNKNOWN_RECIPIENT])

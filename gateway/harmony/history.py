@@ -19,6 +19,7 @@ class Entry(Struct, frozen=True):
     is_json: bool = True
     # The model goes on after a call by closing it with `<|end|>`, and stops with `<|call|>`.
     ends_turn: bool = False
+    is_builtin: bool = False
 
 
 def open_loop_start(items: Sequence[Item]) -> int:
@@ -35,17 +36,17 @@ def arrange(items: Sequence[Item], keep_reasoning: bool) -> list[Entry | Instruc
     preambles = _preambles(items)
     reasoning_start = 0 if keep_reasoning else _after_last_answer(items, preambles)
     entries: list[Entry | Instruction] = []
-    calls: dict[str, deque[tuple[int, str]]] = {}
+    calls: dict[str, deque[tuple[int, Call]]] = {}
     results: list[tuple[int, Entry]] = []
     for at, item in enumerate(items):
         following = items[at + 1] if at + 1 < len(items) else None
         if isinstance(item, Call):
             _note_call(calls, at, item)
             goes_on = isinstance(following, Call | Reasoning | AssistantText)
-            entries.append(Entry("call", item.arguments, item.name, item.is_json, not goes_on))
+            entries.append(Entry("call", item.arguments, item.name, item.is_json, not goes_on, item.is_builtin))
         elif isinstance(item, Result):
-            called_at, function = _take_call(calls, item)
-            results.append((called_at, Entry("result", item.text, function)))
+            called_at, call = _take_call(calls, item)
+            results.append((called_at, Entry("result", item.text, call.name, is_builtin=call.is_builtin)))
             if not isinstance(following, Result):
                 # Harmony has no call ids: order is all that tells two results of one function apart.
                 entries.extend(entry for _, entry in sorted(results, key=lambda result: result[0]))
@@ -77,16 +78,16 @@ def _preambles(items: Sequence[Item]) -> set[int]:
     return places
 
 
-def _note_call(calls: dict[str, deque[tuple[int, str]]], at: int, call: Call) -> None:
+def _note_call(calls: dict[str, deque[tuple[int, Call]]], at: int, call: Call) -> None:
     """Some clients reuse ids. A later turn's call replaces an earlier one; calls side by side are answered in order."""
     namesakes = calls.get(call.id)
     if namesakes and namesakes[-1][0] == at - 1:
-        namesakes.append((at, call.name))
+        namesakes.append((at, call))
     else:
-        calls[call.id] = deque([(at, call.name)])
+        calls[call.id] = deque([(at, call)])
 
 
-def _take_call(calls: dict[str, deque[tuple[int, str]]], result: Result) -> tuple[int, str]:
+def _take_call(calls: dict[str, deque[tuple[int, Call]]], result: Result) -> tuple[int, Call]:
     namesakes = calls.get(result.call_id)
     if not namesakes:
         raise InvalidRequest(

@@ -18,7 +18,8 @@ class Parser:
     """Reads one turn, from just after the prompt's `<|start|>assistant`.
 
     `functions` are the tools that may be called, and `raw_functions` those whose input is not JSON. With
-    `hide_preambles`, a preamble counts as reasoning. With `one_call`, a second call ends the turn.
+    `hide_preambles`, a preamble counts as reasoning. With `one_call`, a second call ends the turn. After a
+    call to one of `hosted` it is done, until it is resumed.
     """
 
     def __init__(
@@ -28,15 +29,20 @@ class Parser:
         raw_functions: Collection[str] = (),
         hide_preambles: bool = False,
         one_call: bool = False,
+        hosted: Collection[str] = (),
     ) -> None:
         self._functions = functions
         self._raw_functions = raw_functions
         self._hide_preambles = hide_preambles
         self._one_call = one_call
+        self._hosted = hosted
+        self.may_call_hosted = True
         self._bytes = tokenizer.token_bytes()
 
         self.done = False
+        # Those for the client, and the name of one that the gateway is to run now.
         self.calls = 0
+        self.hosted_call: str | None = None
         self.has_content = False
         self.reasoning_tokens = 0
         # How many ids were read, and how many of them lead up to the end of the last text.
@@ -96,7 +102,7 @@ class Parser:
 
     def resume(self, position: int) -> None:
         """Goes on after `finish`, as if the turn held only its first `position` ids and those ended a message."""
-        self.done = False
+        self.done, self.hosted_call = False, None
         self.position = position
         self._header = [(0, bytearray())]
         self._unlabelled_tokens = 0
@@ -175,16 +181,28 @@ class Parser:
             self._begin_body(Kind.REASONING)
             self._write(header.thoughts)
         kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self._hide_preambles else header.kind
+        if kind is Kind.CALL and self._is_barred(header.function):
+            self._note(Repair.UNKNOWN_RECIPIENT)
+            kind = Kind.REASONING
         self._begin_body(kind)
         if kind is Kind.CALL:
             self._is_raw = header.function in self._raw_functions
             if self._one_call and self.calls:
                 self.done = True
                 return
-            self.calls += 1
+            if header.function in self._hosted:
+                self.hosted_call = header.function
+            else:
+                self.calls += 1
             self._events.append(Opened(kind, header.function))
         if header.body:
             self._write(header.body)
+
+    def _is_barred(self, name: str) -> bool:
+        if name in self._hosted:
+            return not self.may_call_hosted
+        # A client that has declared no tool expects no call.
+        return len(self._hosted) == len(self._functions)
 
     def _begin_body(self, kind: Kind | None) -> None:
         self._kind = kind
@@ -226,8 +244,10 @@ class Parser:
         if self._kind is Kind.REASONING:
             self.reasoning_tokens += self._unlabelled_tokens
         self._unlabelled_tokens = 0
-        if not self._blank:
+        if not self._blank or self.hosted_call:
             self.text_end = self.position
+        if self.hosted_call:
+            self.done = True
 
     def _open_headless(self, ends_turn: bool) -> bool:
         """Finds a message in a header that never reached `<|message|>`. False if there is none."""

@@ -7,7 +7,7 @@ from itertools import takewhile
 from msgspec import Struct
 
 from gateway.cache import Cache
-from gateway.conversation import Conversation, Instruction
+from gateway.conversation import Conversation, Instruction, Tool
 from gateway.errors import ContextOverflow
 from gateway.harmony import framing, tokenizer, truncation
 from gateway.harmony.developer import Developer
@@ -46,7 +46,7 @@ class Renderer:
     def __init__(self, call_header: framing.CallHeader) -> None:
         self._call_header = call_header
         self._cache: Cache[tuple[str, Entry | Developer], PackedIds] = Cache(megabytes=64)
-        self._headers: Cache[tuple[str, str, str | None, bool], PackedIds] = Cache(megabytes=4)
+        self._headers: Cache[tuple[str, str, str | None, bool, bool], PackedIds] = Cache(megabytes=4)
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
         framing.library()
 
@@ -55,15 +55,19 @@ class Renderer:
         leading = [entry.text for entry in takewhile(lambda entry: isinstance(entry, Instruction), entries)]
         instructions = "\n\n".join(filter(None, [*leading, _VERBOSITY.get(conversation.verbosity or "")]))
         messages: list[Entry | Developer] = []
-        if instructions or conversation.tools or conversation.format:
-            messages.append(Developer(instructions, conversation.tools, conversation.format))
+        functions = tuple([tool for tool in conversation.tools if not tool.is_builtin])
+        builtins = {tool.name: tool.description for tool in conversation.tools if tool.is_builtin}
+        if instructions or functions or conversation.format:
+            messages.append(Developer(instructions, functions, conversation.format))
         # Later instructions stay in their place: moving them up would cost the engine its prefix cache.
         for entry in entries[len(leading) :]:
             if isinstance(entry, Entry):
                 messages.append(entry)
             elif entry.text:
                 messages.append(Developer(entry.text))
-        system = framing.system_message(effort, date.isoformat(), bool(conversation.tools))
+        system = framing.system_message(
+            effort, date.isoformat(), bool(functions), "browser.search" in builtins, builtins.get("python")
+        )
         return Draft(system, [(message, self._cache.get((salt, message))) for message in messages], salt)
 
     def finish(self, draft: Draft, context_length: int, cut: truncation.Cut | None = None) -> PackedIds:
@@ -87,13 +91,21 @@ class Renderer:
             )
         return prompt
 
+    def result(self, tool: Tool, text: str, room: int, salt: str) -> tuple[str, list[int]]:
+        """For the middle of a turn: as much of `text` as fits, and its message without the closing marker."""
+        ids = tokenizer.encode(text)
+        if len(ids) > room:
+            text = tokenizer.decode(ids[: max(0, room)]) + "\n[The result was cut, since the context is nearly full.]"
+            ids = tokenizer.encode(text)
+        return text, [*self._header(salt, "result", tool.name, is_builtin=tool.is_builtin).unpacked(), *ids]
+
     def _render(self, message: Entry | Developer, room: int, salt: str) -> PackedIds:
         """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):
             parts, text, close = [self._header(salt, "developer")], message.text(), _CLOSE
             kept = sum(len(tool.parameters or b"") for tool in message.tools)
         else:
-            parts = [self._header(salt, message.kind, message.name, message.is_json)]
+            parts = [self._header(salt, message.kind, message.name, message.is_json, message.is_builtin)]
             text, close = message.text, _CLOSE_CALL if message.ends_turn else _CLOSE
             kept = len(message.name or "")
         for ids in tokenizer.encode_in_slices(text):
@@ -104,13 +116,15 @@ class Renderer:
         packed = PackedIds.join([*parts, close])
         return self._cache.put((salt, message), packed, kept + sys.getsizeof(text) + len(packed.listing))
 
-    def _header(self, salt: str, kind: str, name: str | None = None, is_json: bool = True) -> PackedIds:
-        if ids := self._headers.get(key := (salt, kind, name, is_json)):
+    def _header(
+        self, salt: str, kind: str, name: str | None = None, is_json: bool = True, is_builtin: bool = False
+    ) -> PackedIds:
+        if ids := self._headers.get(key := (salt, kind, name, is_json, is_builtin)):
             return ids
         if kind == "call":
-            ids = framing.call_header(name or "", self._call_header, is_json)
+            ids = framing.call_header(name or "", self._call_header, is_json, is_builtin)
         elif kind == "result":
-            ids = framing.result_header(name or "")
+            ids = framing.result_header(name or "", is_builtin)
         elif kind in ("user", "summary", "developer"):
             ids = framing.header("user" if kind == "summary" else kind, name=name)
         else:

@@ -19,6 +19,7 @@ from gateway.ids import PackedIds
 from gateway.options import ToolChoice, TurnOptions
 from gateway.settings import Settings
 from gateway.store.reasoning import SealedReasoning
+from gateway.tools.toolbox import Server
 from gateway.turn.admission import Admission
 from gateway.turn.affinity import affinity
 from gateway.turn.catalog import Model
@@ -45,6 +46,7 @@ class Plan(Struct, frozen=True):
     functions: frozenset[str]
     promises: Promises
     reasoning_budget: int | None
+    hosted: dict[str, Tool]
 
     @property
     def raw_functions(self) -> frozenset[str]:
@@ -61,22 +63,25 @@ class Planner:
     def __init__(
         self, settings: Settings, admission: Admission, quarantine: Quarantine, sealed: SealedReasoning | None = None
     ) -> None:
-        self._admission = admission
+        self.admission = admission
         self._quarantine = quarantine
         self.sealed = sealed
         self.settings = settings
         self.grammars = Grammars()
         self.checker = Checker()
-        self._renderer = Renderer(settings.call_header)
+        self.renderer = Renderer(settings.call_header)
+        self.servers = {name: Server(name, server) for name, server in settings.mcp.items()}
 
     async def plan(self, visit: Visit, model: Model, conversation: Conversation, options: TurnOptions) -> Plan:
         settings, choice, salt = self.settings, options.tool_choice, visit.caller.salt
         declared = _declared_names(conversation.tools, choice)
         _check_logit_bias(options.sampling.logit_bias or {})
-        await self._admission.enter(visit, options.choices)
+        await self.admission.enter(visit, options.choices)
         prompt = await self._render(visit, conversation, options, model.context_length)
         self._quarantine.check(salt, prompt)
-        tools = _callable(conversation, choice)
+        tools = _callable(conversation, options)
+        if choice.required and not tools:
+            raise InvalidRequest("tool_choice demands a call, but max_tool_calls is 0.", param="max_tool_calls")
         promises = Promises(
             names=declared if choice.required and choice.allowed is None else choice.allowed,
             call_required=choice.required,
@@ -96,19 +101,20 @@ class Planner:
             entry=self._entry(conversation, options),
         )
         constrained = bool(promises or (conversation.tools and settings.tool_grammar != "off"))
-        self._admission.reserve(visit, prompt.count)
+        self.admission.reserve(visit, prompt.count)
         route = Route(
             model.pool,
             lambda: affinity(conversation, options.cache_key, salt),
             on_harm=lambda: self._quarantine.add(salt, prompt),
         )
         functions = declared if tools else frozenset()
-        return Plan(self, model, route, visit, prompt, options, shape, constrained, functions, promises, budget)
+        hosted = {tool.name: tool for tool in conversation.tools if tool.host}
+        return Plan(self, model, route, visit, prompt, options, shape, constrained, functions, promises, budget, hosted)
 
     async def preview(self, visit: Visit, model: Model, conversation: Conversation, options: TurnOptions) -> Preview:
         """The prompt, even one that does not fit."""
         _declared_names(conversation.tools, options.tool_choice)
-        await self._admission.enter(visit, 0)
+        await self.admission.enter(visit, 0)
         context_length = model.context_length if options.truncate else limits.COUNTED_TOKENS
         prompt = await self._render(visit, conversation, options, context_length)
         return Preview(prompt, PackedIds.of(opening_ids(self._entry(conversation, options))))
@@ -119,7 +125,7 @@ class Planner:
 
     def _entry(self, conversation: Conversation, options: TurnOptions) -> Entry:
         thinks = (conversation.effort or self.settings.reasoning_effort) != "none" and self._budget(options) != 0
-        return Entry.ROLE if thinks or _callable(conversation, options.tool_choice) else Entry.ANSWER
+        return Entry.ROLE if thinks or _callable(conversation, options) else Entry.ANSWER
 
     async def _render(
         self, visit: Visit, conversation: Conversation, options: TurnOptions, context_length: int
@@ -130,22 +136,22 @@ class Planner:
             conversation = replace(conversation, items=items)
         effort = conversation.effort or self.settings.reasoning_effort
         date = self.settings.date or datetime.date.today()
-        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date, visit.caller.salt)
+        draft = self.renderer.draft(conversation, "low" if effort == "none" else effort, date, visit.caller.salt)
         cut = _cut(options, context_length)
         if draft.is_quick():
-            return self._renderer.finish(draft, context_length, cut)
-        return await asyncio.to_thread(self._renderer.finish, draft, context_length, cut)
+            return self.renderer.finish(draft, context_length, cut)
+        return await asyncio.to_thread(self.renderer.finish, draft, context_length, cut)
 
     def _in_grammar(self, tool: Tool) -> Tool:
-        if tool.raw:
-            return Tool(tool.name, raw=tool.raw)
-        if tool.strict or self.settings.tool_grammar == "schema":
-            return Tool(tool.name, parameters=tool.parameters, strict=True)
-        return Tool(tool.name)
+        is_strict = not tool.raw and (tool.strict or self.settings.tool_grammar == "schema")
+        parameters = tool.parameters if is_strict else None
+        return Tool(tool.name, "", parameters, is_strict, tool.raw, is_builtin=tool.is_builtin)
 
 
-def _callable(conversation: Conversation, choice: ToolChoice) -> list[Tool]:
-    return [tool for tool in conversation.tools if choice.allowed is None or tool.name in choice.allowed]
+def _callable(conversation: Conversation, options: TurnOptions) -> list[Tool]:
+    allowed = options.tool_choice.allowed
+    tools = [tool for tool in conversation.tools if allowed is None or tool.name in allowed]
+    return tools if options.max_tool_calls else [tool for tool in tools if not tool.host]
 
 
 def _cut(options: TurnOptions, context_length: int) -> Cut | None:

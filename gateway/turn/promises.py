@@ -64,13 +64,13 @@ class Witness:
                 await self._hold_to(check, pieces, f"call to {name!r} does not fit the tool's schema")
         self._calls_verified = len(self._calls)
 
-    async def verify(self) -> None:
+    async def verify(self, *, awaits_client: bool) -> None:
         """For a turn that the model ended itself."""
         promises = self._promises
         if promises.call_required and not self._calls:
             raise self._broken("The model called no tool, although tool_choice demands it.")
         await self._verify_calls()
-        if promises.answer and (self._answer or not self._calls):
+        if promises.answer and (self._answer or not awaits_client):
             await self._hold_to(promises.answer, self._answer, "answer does not fit the response format")
 
     async def _hold_to(self, check: Check, pieces: list[str], complaint: str) -> None:

@@ -1,7 +1,8 @@
 """gpt-oss needs the reasoning of its open tool loop back, and many clients drop it. They all return the call id."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from gateway.conversation import AssistantText, Call, Item, Reasoning
 from gateway.events import Event, Kind, Opened, Text
@@ -10,6 +11,16 @@ from gateway.identifiers import new_id
 from gateway.store.reasoning import SealedReasoning
 
 _OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}")
+_RESULT = "result of "
+
+
+class KeptCall(NamedTuple):
+    """A call of the browser. Its item has no room for the result, which is sealed like reasoning instead."""
+
+    name: str
+    arguments: str
+    result: str
+    thread: str
 
 
 class CallLog:
@@ -18,19 +29,34 @@ class CallLog:
     def __init__(self) -> None:
         self.reasoning_by_call: dict[str, list[str]] = {}
         self._messages: list[list[str]] = []
+        self._call_id = ""
+        # Of the last call.
+        self.arguments: list[str] = []
 
     def see(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, Text):
                 if event.kind is Kind.REASONING:
                     self._messages[-1].append(event.text)
+                elif event.kind is Kind.CALL:
+                    self.arguments.append(event.text)
             elif isinstance(event, Opened) and event.kind is Kind.REASONING:
                 self._messages.append([])
             elif isinstance(event, Opened) and event.kind is Kind.CALL:
-                event.call_id = new_id("call")
+                event.call_id = self._call_id = new_id("call")
+                self.arguments = []
                 if self._messages:
                     self.reasoning_by_call[event.call_id] = ["".join(pieces) for pieces in self._messages]
                     self._messages = []
+
+    def keep_last(self, call: KeptCall) -> None:
+        self.reasoning_by_call[_RESULT + self._call_id] = list(call)
+
+
+async def kept_calls(call_ids: Collection[str], sealed: SealedReasoning, owner: str) -> dict[str, KeptCall]:
+    names = [_RESULT + call_id for call_id in call_ids if _OWN_CALL_ID.fullmatch(call_id)]
+    found = await sealed.restore(owner, names) if names else {}
+    return {name.removeprefix(_RESULT): KeptCall(*fields) for name, fields in found.items()}
 
 
 async def with_reasoning(items: list[Item], sealed: SealedReasoning, owner: str) -> list[Item]:

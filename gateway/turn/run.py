@@ -1,5 +1,6 @@
 """One choice of a request, from its prompt to its last event."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,17 +10,18 @@ from msgspec.structs import replace
 
 from gateway.engines.base import Batch, Engine, Generation
 from gateway.errors import BrokenPromise, EngineFailure, EngineUnavailable, GatewayError, InvalidRequest, InvalidText
-from gateway.events import Event, Finished, FinishReason, Kind, Repair, Usage
+from gateway.events import Event, Finished, FinishReason, Kind, Repair, Returned, Running, Usage
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import Entry, TurnShape, opening_ids
-from gateway.harmony.markers import END, START
+from gateway.harmony.markers import CALL, END, START
 from gateway.harmony.parser import Parser
 from gateway.ids import PackedIds
+from gateway.turn.hosting import Host
 from gateway.turn.legs import Dispatcher
 from gateway.turn.plan import Plan
 from gateway.turn.promises import Witness
 from gateway.turn.reader import Reader
-from gateway.turn.restoration import CallLog
+from gateway.turn.restoration import CallLog, KeptCall
 from gateway.visit import TurnReport
 
 ATTEMPTS = 3
@@ -40,6 +42,9 @@ async def whole_turn(plan: Plan, index: int, choices: int) -> list[Event]:
                 return [event async for events in batches for event in events]
         except BrokenPromise as error:
             attempt += 1
+            if plan.visit.tool_runs:
+                # What they did would be done again.
+                raise
             if attempt == ATTEMPTS:
                 raise BrokenPromise(f"{error.message} It was tried {ATTEMPTS} times.") from error
 
@@ -60,7 +65,10 @@ class _Turn:
             raw_functions=plan.raw_functions,
             hide_preambles=shape.format is not None,
             one_call=not shape.parallel,
+            hosted=plan.hosted,
         )
+        self._parser.may_call_hosted = options.max_tool_calls > 0
+        self._host = Host(plan) if plan.hosted else None
         self._reader = Reader(self._parser, options, plan.reasoning_budget)
         self._witness = Witness(plan.promises, plan.planner.checker, plan.visit) if plan.promises else None
         self._calls = CallLog()
@@ -110,7 +118,12 @@ class _Turn:
                     grammar = self._after_failure(error, grammar)
             if events := reader.finish(cut=self._finish == "length" or reader.out_of_budget):
                 yield await self._observed(events)
-            shape = self._next_leg(shape)
+            if self._host and (name := self._parser.hosted_call) and self._finish != "length":
+                yield [Running()]
+                yield [await self._run_tool(self._host, name)]
+                shape = self._leg_after_tool()
+            else:
+                shape = self._next_leg(shape)
         yield [await self._finished()]
 
     def _is_over(self) -> bool:
@@ -210,6 +223,34 @@ class _Turn:
             self._witness.grammar_was_lost = True
         return None
 
+    async def _run_tool(self, host: Host, name: str) -> Returned:
+        plan, arguments = self._plan, "".join(self._calls.arguments)
+        returned = await host.run(name, arguments)
+        # The other half is for the answer.
+        room = (plan.model.context_length - plan.prompt.count - len(self._ids)) // 2
+        returned.text, ids = await asyncio.to_thread(
+            plan.planner.renderer.result, plan.hosted[name], returned.text, room, plan.visit.caller.salt
+        )
+        if plan.hosted[name].is_builtin and not plan.hosted[name].raw:
+            self._calls.keep_last(KeptCall(name, arguments, returned.text, plan.options.tool_thread))
+        self._parser.may_call_hosted = host.calls_left > 0
+        if not self._parser.calls:
+            self._ids[self._parser.text_end :] = [CALL, *ids]
+            self._parser.text_end = length = len(self._ids)
+            self._start_next_message()
+            self._usage.prompt += len(ids) + len(self._ids) - length
+        return returned
+
+    def _leg_after_tool(self) -> TurnShape | None:
+        """None where the model has also called one of the client's tools, whose result it needs first."""
+        plan, parser = self._plan, self._parser
+        if parser.calls:
+            return None
+        parser.has_content, self._rescued, self._budget_cuts = False, False, 0
+        tools = tuple(tool for tool in plan.shape.tools if parser.may_call_hosted or tool.name not in plan.hosted)
+        # The call has met what tool_choice demands.
+        return replace(plan.shape, tools=tools, may_answer=True, may_reason=not self._reader.budget_spent)
+
     def _next_leg(self, shape: TurnShape) -> TurnShape | None:
         """Goes on where the reasoning budget ran out, and once where the model stopped with nothing to show."""
         parser, reader = self._parser, self._reader
@@ -235,7 +276,7 @@ class _Turn:
         reason: FinishReason = "length" if self._finish == "length" else "calls" if self._parser.calls else "stop"
         if self._witness and reason != "length":
             try:
-                await self._witness.verify()
+                await self._witness.verify(awaits_client=reason == "calls")
             except BrokenPromise as error:
                 if self._reader.hit_stop_string:
                     raise InvalidRequest(

@@ -17,7 +17,9 @@ def checked_response(response):
 
 
 def text_of(item):
-    return item["content"][0]["text"] if "content" in item else item.get("arguments", item.get("input"))
+    return (
+        item["content"][0]["text"] if "content" in item else item.get("arguments", item.get("input", item.get("code")))
+    )
 
 
 def texts(response, kind="message"):

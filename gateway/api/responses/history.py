@@ -1,18 +1,19 @@
 """Responses items as conversation items."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gateway.api import attachments
 from gateway.api.fields import Json
-from gateway.api.responses import client_tools, compaction
+from gateway.api.responses import client_tools, compaction, hosted_items
 from gateway.api.responses.toolset import names_in, qualified
 from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
 from gateway.store.sealing import Sealer
+from gateway.turn.restoration import KeptCall
 
 REASONING = "reasoning"
 
 
-def conversation_items(items: Sequence[Json], sealer: Sealer, owner: str) -> list[Item]:
+def conversation_items(items: Sequence[Json], kept: Mapping[str, KeptCall], sealer: Sealer, owner: str) -> list[Item]:
     last_summary = max((at for at, item in enumerate(items) if item["type"] == "compaction"), default=None)
     answered = {item.get("call_id") for item in items if item["type"].endswith("_output")}
     lowered: list[Item] = []
@@ -21,6 +22,8 @@ def conversation_items(items: Sequence[Json], sealer: Sealer, owner: str) -> lis
         is_half_call = item.get("status") == "incomplete" and "call_id" in item and item["call_id"] not in answered
         if at == last_summary:
             lowered = compaction.replayed(lowered, item["encrypted_content"], sealer, owner)
+        elif item["type"] in hosted_items.HOSTED_TYPES:
+            lowered += hosted_items.replayed(item, kept)
         elif not is_half_call:
             lowered += _lowered(item, sealer, owner)
     return lowered

@@ -12,7 +12,14 @@ from gateway.identifiers import new_id
 from gateway.store.items import STORABLE_ID
 from gateway.store.store import Store
 
-_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc", "compaction": "cmp"}
+_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+    "compaction": "cmp",
+    "mcp_list_tools": "mcpl",
+}
 _STATUSES = ("in_progress", "completed", "incomplete")
 
 
@@ -67,6 +74,7 @@ def _filled_in(item: Json) -> Json:
     if item.get("status") not in (*_STATUSES, "failed") and kind not in (
         "compaction",
         "additional_tools",
+        "mcp_list_tools",
         "current_time_reminder",
     ):
         item["status"] = "completed"

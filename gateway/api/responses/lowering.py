@@ -26,8 +26,9 @@ def check(request: ResponsesRequest) -> None:
 
 def conversation_of(request: ResponsesRequest, items: list[Item], toolset: Toolset) -> Conversation:
     reasoning, text = request.reasoning or _NO_REASONING, request.text or _PLAIN_TEXT
+    instructions = filter(None, [request.instructions, *(offer.note for offer in toolset.offers)])
     return Conversation(
-        items=[Instruction(request.instructions), *items] if request.instructions else items,
+        items=[*map(Instruction, instructions), *items],
         tools=toolset.tools,
         format=answer_format(_format(text.format), request.structured_outputs),
         effort=EFFORTS.get(reasoning.effort or ""),
@@ -36,7 +37,9 @@ def conversation_of(request: ResponsesRequest, items: list[Item], toolset: Tools
     )
 
 
-def options_of(request: ResponsesRequest, toolset: Toolset, owner: str, response_id: str) -> TurnOptions:
+def options_of(
+    request: ResponsesRequest, toolset: Toolset, owner: str, response_id: str, most_tool_calls: int, tool_thread: str
+) -> TurnOptions:
     budget = (request.reasoning or _NO_REASONING).max_tokens
     logprobs = bool(request.top_logprobs) or "message.output_text.logprobs" in (request.include or ())
     return TurnOptions(
@@ -49,6 +52,10 @@ def options_of(request: ResponsesRequest, toolset: Toolset, owner: str, response
         owner=owner,
         response_id=response_id if request.is_stored else None,
         cache_key=request.prompt_cache_key,
+        max_tool_calls=most_tool_calls
+        if request.max_tool_calls is None
+        else min(most_tool_calls, request.max_tool_calls),
+        tool_thread=tool_thread,
     )
 
 

@@ -19,6 +19,7 @@ class ToolReference(RequestModel):
     type: str
     name: str | None = None
     namespace: str | None = None
+    server_label: str | None = None
 
 
 class ToolChoice(ToolReference):

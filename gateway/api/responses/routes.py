@@ -18,7 +18,7 @@ from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.api.responses.streams import live_stream, stored_stream
 from gateway.api.responses.websocket import Session
-from gateway.errors import InvalidRequest
+from gateway.errors import InvalidRequest, ShuttingDown
 from gateway.store.responses import RUNNING
 from gateway.visit import Visit
 
@@ -54,6 +54,8 @@ def routes(service: Service, record: Callable[[Visit], None]) -> APIRouter:
 
     @router.websocket("")
     async def create_responses_on_a_socket(socket: WebSocket) -> None:
+        if service.planner.admission.is_draining:
+            raise ShuttingDown()
         await Session(socket, service, visit_of(socket), record).run()
 
     @router.post("/compact", openapi_extra=takes_request)

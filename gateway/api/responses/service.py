@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from gateway.api.body import missing
 from gateway.api.fields import Json
-from gateway.api.responses import compaction, lowering
+from gateway.api.responses import compaction, hosted_items, lowering
 from gateway.api.responses.history import REASONING, conversation_items
+from gateway.api.responses.hosted import offers_for
 from gateway.api.responses.items import resolved, storable
 from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
@@ -23,6 +24,7 @@ from gateway.store.responses import Origin
 from gateway.store.store import Store
 from gateway.turn.catalog import Model, ModelFinder
 from gateway.turn.plan import Planner, Preview
+from gateway.turn.restoration import KeptCall, kept_calls
 from gateway.visit import Visit
 
 _USUAL_COMPACTION_SHARE = 0.8
@@ -35,6 +37,7 @@ class _Lowered(Struct):
     context: list[Json]
     origin: Origin
     toolset: Toolset
+    kept: dict[str, KeptCall]
     conversation: Conversation
     options: TurnOptions
 
@@ -88,14 +91,19 @@ class Service:
         if earlier is None:
             earlier, origin = await self._stored_context(request, origin)
         context = [*earlier, *(item for item in origin.inputs if item["type"] != "compaction_trigger")]
+        offers = await offers_for(request.tools or (), self.planner.servers, visit.caller)
+        searches = [hosted_items.call_id_of(item) for item in context if item["type"] == "web_search_call"]
+        kept = await kept_calls(searches, self.store.reasoning, owner)
 
         def lower() -> _Lowered:
-            toolset, response_id = Toolset(request, context), new_id("resp")
-            conversation = lowering.conversation_of(
-                request, conversation_items(context, self.store.sealer, owner), toolset
-            )
-            options = lowering.options_of(request, toolset, owner, response_id)
-            return _Lowered(response_id, model, context, origin, toolset, conversation, options)
+            toolset, response_id, thread = Toolset(request, context, offers), new_id("resp"), ""
+            if offers:
+                container = next((offer.container for offer in toolset.offers if offer.container), None)
+                thread = hosted_items.thread_in(context, kept, container) or new_id("", "")
+            items = conversation_items(context, kept, self.store.sealer, owner)
+            conversation = lowering.conversation_of(request, items, toolset)
+            options = lowering.options_of(request, toolset, owner, response_id, self.settings.max_tool_calls, thread)
+            return _Lowered(response_id, model, context, origin, toolset, kept, conversation, options)
 
         # What comes from the store has no limit on its size.
         return await asyncio.to_thread(lower) if earlier or len(context) > _QUICK_ITEMS else lower()
@@ -116,6 +124,19 @@ class Service:
             request, lowered.response_id, lowered.model.name, settings.reasoning_effort, lowered.toolset
         )
         open_responses = settings.reasoning_events == "open-responses"
+        hosted = None
+        if lowered.toolset.offers:
+            hosted = hosted_items.Hosted(
+                lowered.toolset.offers,
+                lowered.context,
+                lowered.kept,
+                lowered.options.tool_thread,
+                lowered.conversation.format is not None,
+            )
         return ResponseWriter(
-            response, lowered.toolset, lambda text: sealer.to_blob(text.encode(), REASONING, owner), open_responses
+            response,
+            lowered.toolset,
+            hosted,
+            lambda text: sealer.to_blob(text.encode(), REASONING, owner),
+            open_responses,
         )

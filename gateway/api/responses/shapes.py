@@ -239,16 +239,46 @@ class ReferenceItem(_Shape, total=False):
     id: Required[str]
 
 
-class SearchTraceItem(_Item, total=False):
-    """Another provider's note that it searched. It holds no results, so the model is not shown it."""
-
+class WebSearchItem(_Item, total=False):
     type: Required[Literal["web_search_call"]]
     action: Any
+
+
+class CodeOutput(_Shape, total=False):
+    type: Required[str]
+    logs: str | None
+    url: str | None
+
+
+class CodeItem(_Item, total=False):
+    type: Required[Literal["code_interpreter_call"]]
+    code: str | None
+    container_id: str | None
+    outputs: Annotated[list[CodeOutput], Field(fail_fast=True)] | None
+
+
+class McpCallItem(_Item, total=False):
+    type: Required[Literal["mcp_call"]]
+    server_label: Required[str]
+    name: Required[str]
+    arguments: Required[str]
+    output: str | None
+    error: str | dict[str, Any] | None
+
+
+class McpListItem(_Item, total=False):
+    """The model is shown what the server lists now, and not this."""
+
+    type: Required[Literal["mcp_list_tools"]]
+    server_label: Required[str]
+    tools: Required[list[Any]]
+    error: str | None
 
 
 AnyItem: Any = _one_of(
     "an item",
     *(MessageItem, ReasoningItem, FunctionCallItem, CustomCallItem, ShellCallItem, PatchCallItem, SearchCallItem),
-    *(OutputItem, ShellOutputItem, ToolsItem, CompactionItem, TriggerItem, TimeItem, ReferenceItem, SearchTraceItem),
+    *(OutputItem, ShellOutputItem, ToolsItem, CompactionItem, TriggerItem, TimeItem, ReferenceItem),
+    *(WebSearchItem, CodeItem, McpCallItem, McpListItem),
 )
 Items = Annotated[list[AnyItem], Field(max_length=limits.MESSAGES, fail_fast=True)]

@@ -1,15 +1,16 @@
-"""Every kind of tool that a client runs, as the core's one kind, and back."""
+"""Every kind of tool, as the core's one kind, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from gateway import limits
 from gateway.api.fields import Json, packed
 from gateway.api.responses import client_tools
+from gateway.api.responses.hosted import Offer
 from gateway.api.responses.request import ResponsesRequest, ToolReference
-from gateway.conversation import RawInput, Tool
-from gateway.errors import InvalidRequest
+from gateway.conversation import Hosting, RawInput, Tool
+from gateway.errors import InvalidRequest, ToolUnavailable
 from gateway.options import ToolChoice
 
 
@@ -19,6 +20,7 @@ class Declared(Struct, frozen=True):
     type: str
     name: str
     namespace: str | None = None
+    host: Hosting | None = None
 
 
 def qualified(name: str, namespace: str | None) -> str:
@@ -27,15 +29,20 @@ def qualified(name: str, namespace: str | None) -> str:
 
 
 class Toolset:
-    def __init__(self, request: ResponsesRequest, items: Sequence[Json]) -> None:
+    def __init__(self, request: ResponsesRequest, items: Sequence[Json], offers: Mapping[int, Offer]) -> None:
         self._request = request
+        self.offers = list(offers.values())
         self._tools: dict[str, Tool] = {}
         self._declared: dict[str, Declared] = {}
         choice = request.tool_choice
         self._chosen = (
             set() if choice is None or isinstance(choice, str) else {each.name for each in choice.tools or [choice]}
         )
-        self.echo = [_echoed(tool) for tool in request.tools or () if not _is_hosted(tool)]
+        self.echo = [
+            offers[at].echo if at in offers else _echoed(tool)
+            for at, tool in enumerate(request.tools or ())
+            if at in offers or not _is_hosted(tool)
+        ]
         added = [tool for item in items if item["type"] == "additional_tools" for tool in item["tools"]]
         found = [tool for item in items if item["type"] == "tool_search_output" for tool in item["tools"]]
         # With no search to find them by, deferred tools could never be called.
@@ -46,6 +53,10 @@ class Toolset:
             self._add(tool, defers=defers, replaces=True)
         for tool in found:
             self._add(tool, defers=False, replaces=True)
+        for offer in self.offers:
+            for hosted in offer.tools:
+                assert hosted.host is not None
+                self._declare(hosted, Declared(offer.type, hosted.host.name, host=hosted.host), replaces=False)
 
     @property
     def tools(self) -> tuple[Tool, ...]:
@@ -67,12 +78,15 @@ class Toolset:
     def _names(self, reference: ToolReference, *, demanded: bool) -> frozenset[str]:
         if reference.type in ("function", "custom"):
             name = qualified(reference.name or "", reference.namespace)
-            namesakes = [key for key, tool in self._declared.items() if tool.name == name]
+            namesakes = [key for key, tool in self._declared.items() if tool.name == name and not tool.host]
             return frozenset(namesakes if name not in self._tools and len(namesakes) == 1 else [name])
         if reference.type == "namespace":
             return frozenset(key for key, tool in self._declared.items() if tool.namespace == reference.name)
-        names = frozenset(key for key, tool in self._declared.items() if tool.type == reference.type)
+        names = frozenset(key for key, tool in self._declared.items() if _is_meant(tool, reference))
         if demanded and not names:
+            for listing in (offer.listing for offer in self.offers if offer.listing and reference.type == "mcp"):
+                if listing["error"] and listing["server_label"] == reference.server_label:
+                    raise ToolUnavailable(listing["error"], param="tool_choice")
             raise InvalidRequest(
                 f"tool_choice demands {reference.type[:100]!r}, which is not available.", param="tool_choice"
             )
@@ -88,12 +102,20 @@ class Toolset:
             if defers and member.get("defer_loading") and member["name"] not in self._chosen:
                 continue
             lowered, about = _lowered(member, namespace, about), ""
-            if lowered.name in self._tools and not replaces:
-                raise InvalidRequest(f"Two tools are named {lowered.name[:300]!r}.", param="tools")
-            self._tools[lowered.name] = lowered
-            self._declared[lowered.name] = Declared(member["type"], member.get("name", lowered.name), namespace)
+            self._declare(lowered, Declared(member["type"], member.get("name", lowered.name), namespace), replaces)
+
+    def _declare(self, tool: Tool, declared: Declared, replaces: bool) -> None:
+        if tool.name in self._tools and not replaces:
+            raise InvalidRequest(f"Two tools are named {tool.name[:300]!r}.", param="tools")
+        self._tools[tool.name], self._declared[tool.name] = tool, declared
         if len(self._tools) > limits.TOOLS:
             raise InvalidRequest(f"The request offers more than {limits.TOOLS} tools.", param="tools")
+
+
+def _is_meant(tool: Declared, reference: ToolReference) -> bool:
+    if tool.type == reference.type == "mcp" and tool.host:
+        return reference.server_label in (None, tool.host.server) and reference.name in (None, tool.name)
+    return tool.type == ("web_search" if reference.type.startswith("web_search") else reference.type)
 
 
 def names_in(tools: Sequence[Json]) -> list[str]:

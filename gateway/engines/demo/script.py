@@ -19,7 +19,7 @@ _QUOTED_TOKENS = 60
 
 def reply(prompt: list[int], tag: Tag | None) -> list[int]:
     author, heard = _last_message(prompt)
-    after_result = author.startswith("functions.")
+    after_result = not author.startswith("user")
     answer = f"{_ABOUT} The tool returned: {heard}" if after_result else f"{_ABOUT} You said: {heard}"
     if prompt[-1] == MESSAGE:
         return [*encode(_fitting(tag, answer)), RETURN]
@@ -27,9 +27,12 @@ def reply(prompt: list[int], tag: Tag | None) -> list[int]:
     tools = [name for name in bodies if name]
     if tools and not (after_result and "" in bodies):
         words = set(re.findall(r"[^\W_]+", heard.lower()))
-        tool = max(tools, key=lambda name: (name in heard, len(words.intersection(re.split(r"[\W_]", name.lower())))))
+        recipient = max(tools, key=lambda name: _likeness(name.removeprefix("functions."), heard, words))
+        tool = recipient.removeprefix("functions.")
         thought = f"A tool may help, so I call {tool} with made-up arguments."
-        ending = [*encode(f"commentary to=functions.{tool} json"), MESSAGE, *encode(_fitting(bodies[tool], "{}")), CALL]
+        header = f"analysis to={tool} code" if tool == recipient else f"commentary to={recipient} json"
+        arguments = _fitting(bodies[recipient], "print(6 * 7)" if recipient == "python" else "{}")
+        ending = [*encode(header), MESSAGE, *encode(arguments), CALL]
     else:
         thought = "I have what I need, so I answer."
         ending = [*encode("final"), MESSAGE, *encode(_fitting(bodies[""], answer)), RETURN]
@@ -38,27 +41,31 @@ def reply(prompt: list[int], tag: Tag | None) -> list[int]:
     return [CHANNEL, *encode("analysis"), MESSAGE, *encode(thought), END, START, *encode("assistant"), CHANNEL, *ending]
 
 
+def _likeness(name: str, heard: str, words: set[str]) -> tuple[bool, int]:
+    return name in heard, len(words.intersection(re.split(r"[\W_]", name.lower())))
+
+
 def _last_message(prompt: list[int]) -> tuple[str, str]:
     """The header and the start of the text of the last message from the user or a tool."""
     starts = [at for at, token in enumerate(prompt) if token == START]
     for start, end in reversed(list(itertools.pairwise(starts))):
         body = prompt.index(MESSAGE, start)
-        if (header := decode(prompt[start + 1 : body])).startswith(("user", "functions.")):
+        if (header := decode(prompt[start + 1 : body])).startswith(("user", "functions.", "browser.", "python")):
             return header, decode(prompt[body + 1 : min(end - 1, body + 1 + _QUOTED_TOKENS)])
     return "", ""
 
 
 def _bodies(tag: Tag) -> Iterator[tuple[str, Tag | None]]:
-    """The grammar's rule for each function's arguments and, under the empty name, for the answer."""
+    """The grammar's rule for each recipient's arguments and, under the empty name, for the answer."""
     for parts in _sequences(tag):
         if len(parts) > 1 and parts[-2].get("token") == MESSAGE:
-            recipients = [
-                inner[1]
-                for part in parts[:-2]
-                for inner in _sequences(part)
-                if inner[0].get("value") == " to=functions."
+            sequences = [inner for part in parts[:-2] for inner in _sequences(part)]
+            names = [
+                inner[0]["value"].removeprefix(" to=") + name["value"]
+                for inner in sequences
+                if inner[0].get("value") in (" to=", " to=functions.")
+                for name in inner[1].get("elements", [inner[1]])
             ]
-            names = [name["value"] for names in recipients for name in names.get("elements", [names])]
             yield from ((name, parts[-1]) for name in names or [""])
 
 

@@ -28,6 +28,9 @@ from gateway.harmony.schema.normal import normalise
 
 ANY_OBJECT = Json(b'{"type":"object","properties":{},"required":[],"additionalProperties":{}}')
 
+# The names of the tools that share a start of the recipient and a body.
+_Bodies = dict[tuple[str, Node], list[str]]
+
 _NEXT = sequence(START, "assistant")
 _ANY_CHANNEL = choice("commentary", "analysis", "final")
 _CONTENT_TYPE = optional(
@@ -62,7 +65,7 @@ class TurnShape(msgspec.Struct, frozen=True):
     entry: Entry = Entry.ROLE
 
     def without_schemas(self) -> "TurnShape":
-        tools = tuple(Tool(tool.name, raw=tool.raw and RawInput()) for tool in self.tools)
+        tools = tuple(Tool(tool.name, raw=tool.raw and RawInput(), is_builtin=tool.is_builtin) for tool in self.tools)
         answer = JsonFormat() if isinstance(self.format, JsonFormat) else self.format
         return msgspec.structs.replace(self, tools=tools, format=answer)
 
@@ -94,11 +97,11 @@ def describe(shape: TurnShape) -> Node:
     return choice(ending(""), sequence(aside("commentary"), ending(CHANNEL)), *reasons_again)
 
 
-def _call(bodies: dict[Node, list[str]], channel: Node) -> Node:
+def _call(bodies: _Bodies, channel: Node) -> Node:
     """`channel` is the marker, or nothing where the prompt already holds it."""
     calls = []
-    for body, names in bodies.items():
-        recipient = sequence(" to=functions.", choice(*names))
+    for (address, body), names in bodies.items():
+        recipient = sequence(address, choice(*names))
         headers = [sequence(channel, _ANY_CHANNEL, recipient)]
         if channel:
             headers.append(sequence(recipient, channel, _ANY_CHANNEL))
@@ -106,11 +109,11 @@ def _call(bodies: dict[Node, list[str]], channel: Node) -> Node:
     return choice(*calls)
 
 
-def _names_by_body(tools: tuple[Tool, ...], reader: SchemaReader) -> dict[Node, list[str]]:
-    bodies: dict[Node, list[str]] = {}
+def _names_by_body(tools: tuple[Tool, ...], reader: SchemaReader) -> _Bodies:
+    bodies: _Bodies = {}
     for tool in tools:
         body = _raw(tool.raw) if tool.raw else _json(reader.parameters(tool) if tool.strict else None)
-        bodies.setdefault(body, []).append(tool.name)
+        bodies.setdefault((" to=" if tool.is_builtin else " to=functions.", body), []).append(tool.name)
     return bodies
 
 
