@@ -12,6 +12,10 @@ PACKAGES = {
     # The version that the recorded exchanges in tests/data/wire come from.
     "llama.cpp": "llama.cpp ==9222" if sys.platform == "darwin" else "llama.cpp ==9222 cpu*",
     "postgresql": "postgresql >=16",
+    "docker-compose": "docker-compose >=5",
+    # The version of the image in compose.yaml.
+    "nginx": "nginx ==1.31.1",
+    "kustomize": "kustomize >=5",
 }
 
 
@@ -34,3 +38,5 @@ async def main(name):
 
 
 asyncio.run(main(sys.argv[1]))
+# rattler's threads can abort the interpreter while it shuts down, which would fail a finished install.
+os._exit(0)
