@@ -29,6 +29,7 @@ class Server:
         self._tasks: set[asyncio.Task[None]] = set()
         self._listing: asyncio.Task[Listing] | None = None
         self._listing_expires = 0.0
+        self._last_good: Listing | None = None
         # Now, and not while streams are open.
         importlib.import_module("gateway.tools.link")
 
@@ -44,7 +45,8 @@ class Server:
         """It comes from a session that nobody has used, so all keys can share it."""
         if self._listing is None or (self._listing.done() and time.monotonic() > self._listing_expires):
             self._listing = asyncio.create_task(self._list())
-        return await asyncio.shield(self._listing)
+        # No request waits while it is renewed.
+        return self._last_good or await asyncio.shield(self._listing)
 
     async def _list(self) -> Listing:
         link = self.open(for_listing=True)
@@ -58,6 +60,7 @@ class Server:
         finally:
             link.close()
         self._listing_expires = time.monotonic() + (_KEEP_FAILURE_SECONDS if listing.error else _KEEP_LISTING_SECONDS)
+        self._last_good = None if listing.error else listing
         return listing
 
 

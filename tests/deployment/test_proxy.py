@@ -175,7 +175,6 @@ class TestADrainingReplica:
     def test_is_passed_over_by_the_largest_body(self, scale):
         scale.passes_over(503, lambda: scale.post_largest().status_code == 200)
 
-    @pytest.mark.xfail(strict=True, reason="a draining gateway accepts the handshake")
     def test_is_passed_over_by_a_websocket(self, scale):
         scale.passes_over(503, lambda: scale.talk()["type"] == "response.completed")
 

@@ -25,13 +25,16 @@ class _Page(msgspec.Struct):
 class Pages:
     def __init__(self) -> None:
         self._by_cursor: dict[int, _Page] = {}
+        self._titles: dict[str, str] = {}
         self._latest: _Page | None = None
 
     def add(self, result: str) -> _Page | None:
         if not (heading := _HEADING.match(result)):
             return None
         url = quote((heading[3] or "").partition("/find?pattern=")[0], safe="%/:?#[]@!$&'*+,;=")
-        page = self._latest = self._by_cursor[int(heading[1])] = _Page(heading[2] or "", url, result)
+        # What `find` shows is named after the search, and cited as the page that it searched.
+        title = self._titles.setdefault(url, heading[2] or "")
+        page = self._latest = self._by_cursor[int(heading[1])] = _Page(title, url, result)
         return page
 
     def action(self, tool: str, text: str, result: str | None) -> Json:
