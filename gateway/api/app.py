@@ -20,6 +20,9 @@ from gateway.api.guard import Guard
 from gateway.api.inspector import routes as inspector
 from gateway.api.inspector.prompts import AnyRequest
 from gateway.api.keys import Keys
+from gateway.api.messages import errors as messages_errors
+from gateway.api.messages import routes as messages
+from gateway.api.messages.request import MessagesRequest
 from gateway.api.reception import Reception
 from gateway.api.responses import conversations
 from gateway.api.responses import routes as responses
@@ -34,7 +37,7 @@ from gateway.turn.catalog import Catalog
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        add_schemas(document, [ChatRequest, ResponsesRequest, AnyRequest, *conversations.BODIES])
+        add_schemas(document, [ChatRequest, ResponsesRequest, MessagesRequest, AnyRequest, *conversations.BODIES])
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}, {}]
         return document
@@ -52,10 +55,12 @@ def create_app(service: Service, catalog: Catalog, keys: Keys, admission: Admiss
     app.include_router(chat.routes(planner, catalog))
     app.include_router(responses.routes(service, observer.record))
     app.include_router(conversations.routes(service.store))
+    app.include_router(messages.routes(planner, catalog, service.store.sealer))
     app.include_router(inspector.routes(service))
     app.include_router(models.routes(catalog))
     app.include_router(probes.routes(catalog, admission, observer.metrics))
-    app.add_middleware(Reception, guard=Guard(settings, keys), record=observer.record, error_bodies={})
+    error_bodies = {messages.PATH: messages_errors.error_body}
+    app.add_middleware(Reception, guard=Guard(settings, keys), record=observer.record, error_bodies=error_bodies)
     if settings.cors_origin:
         # Outermost, since a browser sends no key when it asks for leave.
         anything = ["*"]

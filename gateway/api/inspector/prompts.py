@@ -9,6 +9,8 @@ from gateway.api.body import RequestModel, parse_body
 from gateway.api.chat import route as chat
 from gateway.api.chat.request import ChatRequest
 from gateway.api.fields import Json
+from gateway.api.messages import routes as messages
+from gateway.api.messages.request import MessagesRequest
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.ids import PackedIds
@@ -31,6 +33,9 @@ async def rendered(raw: bytes, dialect: Dialect | None, service: Service, visit:
     dialect = dialect or _dialect_of(parse_body(raw, AnyRequest).model_extra or {})
     if dialect == "responses":
         preview = await service.preview(parse_body(raw, ResponsesRequest), visit)
+    elif dialect == "messages":
+        body = parse_body(raw, MessagesRequest)
+        preview = await messages.preview(body, service.planner, service.catalog, service.store.sealer, visit)
     else:
         preview = await chat.preview(parse_body(raw, ChatRequest), service.planner, service.catalog, visit)
     shown = await asyncio.to_thread(shown_prompt, PackedIds.join([preview.prompt, preview.opening]))

@@ -1,0 +1,26 @@
+"""A call's arguments are text to the model, and an object in this dialect."""
+
+import contextlib
+
+import msgspec
+import pydantic_core
+
+from gateway.api.fields import Json
+
+# Holds arguments that are no object, so that the tool can complain and the model try again.
+_INVALID = "INVALID_JSON"
+
+
+def input_of(arguments: str, *, may_be_cut: bool) -> Json:
+    with contextlib.suppress(ValueError):
+        # The SDK reads a streamed call with this same parser.
+        value = pydantic_core.from_json(arguments or "{}", allow_inf_nan=False, allow_partial=may_be_cut)
+        if isinstance(value, dict):
+            return value
+    return {_INVALID: arguments}
+
+
+def arguments_of(given: Json) -> str:
+    if len(given) == 1 and isinstance(written := given.get(_INVALID), str):
+        return written
+    return msgspec.json.encode(given).decode()

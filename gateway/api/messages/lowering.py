@@ -1,0 +1,77 @@
+"""A Messages request as a conversation and turn options."""
+
+from typing import Any
+
+from gateway.api.fields import EFFORTS, answer_schema
+from gateway.api.formats import answer_format
+from gateway.api.messages.errors import ThreadUnsupported, unsupported
+from gateway.api.messages.history import items_of
+from gateway.api.messages.request import MessagesRequest
+from gateway.api.messages.signatures import Signer
+from gateway.api.messages.tools import choice_of, tools_of
+from gateway.api.refusals import refuse_unsupported
+from gateway.conversation import Conversation, Effort, JsonFormat
+from gateway.errors import InvalidRequest
+from gateway.options import TurnOptions
+
+# Each is accepted with the value that asks for nothing.
+_REFUSED: dict[str, Any] = {
+    **dict.fromkeys(("compaction", "container", "mcp_servers")),
+    "resumption": {"type": "disabled"},
+}
+
+
+def conversation_of(request: MessagesRequest, signer: Signer) -> Conversation:
+    _check(request)
+    answer = answer_format(_format(request), request.structured_outputs)
+    return Conversation(items_of(request, signer), tools_of(request), answer, _effort(request))
+
+
+def options_of(request: MessagesRequest, owner: str) -> TurnOptions:
+    budget = request.thinking.budget_tokens if request.thinking else None
+    return TurnOptions(
+        sampling=request.sampling(logprobs=False),
+        tool_choice=choice_of(request),
+        # An engine fills its cache only on the way to a token.
+        max_tokens=1 if request.max_tokens == 0 else request.max_tokens,
+        reasoning_budget=request.thinking_token_budget if budget is None else budget,
+        stop=tuple(filter(None, request.stop_sequences or ())) or request.stop_strings(),
+        owner=owner,
+        cache_key=request.prompt_cache_key,
+    )
+
+
+def refuse_prefill(request: MessagesRequest) -> None:
+    last = request.messages[-1]
+    if last.role == "assistant" and last.content:
+        param = f"messages[{len(request.messages) - 1}]"
+        advice = "This model does not support assistant message prefill: end with a user message."
+        raise unsupported(param, f"{advice} For JSON, use 'output_config.format'.")
+
+
+def _check(request: MessagesRequest) -> None:
+    if request.thread is not None:
+        raise ThreadUnsupported()
+    refuse_unsupported(request.model_extra or {}, _REFUSED)
+    if request.output_config and request.output_config.task_budget:
+        raise unsupported("output_config.task_budget", "Use 'max_tokens' or 'thinking.budget_tokens'.")
+    for at, edit in enumerate((request.context_management and request.context_management.edits) or ()):
+        # The reasoning of finished turns is always cleared, as gpt-oss was trained.
+        if not edit.type.startswith("clear_thinking_"):
+            raise unsupported(f"context_management.edits[{at}]", f"The gateway does not apply {edit.type[:100]!r}.")
+
+
+def _effort(request: MessagesRequest) -> Effort | None:
+    if request.thinking and request.thinking.is_off:
+        return "none"
+    configs = [request.output_config, *(message.output_config for message in request.messages)]
+    efforts = [config.effort for config in configs if config and config.effort]
+    return EFFORTS[efforts[-1]] if efforts else None
+
+
+def _format(request: MessagesRequest) -> JsonFormat | None:
+    given = request.output_config.format if request.output_config else None
+    if given and request.output_format:
+        raise InvalidRequest("Give 'output_config.format' or 'output_format', not both.", param="output_format")
+    given = given or request.output_format
+    return JsonFormat(answer_schema(given.schema_)) if given else None

@@ -1,0 +1,128 @@
+"""The body of a Messages request."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from gateway import limits
+from gateway.api.body import RequestModel
+from gateway.api.fields import Budget, EffortName, GenerationRequest, Json
+
+
+class ToolDefinition(RequestModel):
+    """Without a `type` it is the client's own. Tools that Anthropic would run are not offered to the model."""
+
+    type: str | None = None
+    name: str | None = None
+    description: str | None = None
+    input_schema: Json | None = None
+    input_examples: list[Json] | None = None
+    strict: bool | None = None
+    defer_loading: bool | None = None
+    allowed_callers: list[str] | None = None
+
+
+class ChangedTool(RequestModel):
+    type: Literal["tool_reference", "tool_definition"]
+    name: str | None = None
+    definition: ToolDefinition | None = None
+
+
+class Source(RequestModel):
+    type: str
+    data: str | None = None
+    content: "Content | None" = None
+
+
+class Block(RequestModel):
+    """Images and binary documents reach the model as a note that they could not be read."""
+
+    type: str
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Json | None = None
+    tool_use_id: str | None = None
+    content: "Content | Json | None" = None
+    """An object only in the result of a server tool."""
+    is_error: bool | None = None
+    status: str | None = None
+    source: Source | str | None = None
+    title: str | None = None
+    context: str | None = None
+    citations: Any = None
+    tool_name: str | None = None
+    tool: ChangedTool | None = None
+
+
+Content = str | Annotated[list[Block], Field(fail_fast=True)]
+
+
+class OutputFormat(RequestModel):
+    type: Literal["json_schema"]
+    schema_: Json = Field(alias="schema")
+
+
+class TurnConfig(RequestModel):
+    effort: EffortName | None = None
+
+
+class OutputConfig(TurnConfig):
+    format: OutputFormat | None = None
+    task_budget: Json | None = None
+    """Refused."""
+
+
+class InputMessage(RequestModel):
+    role: Literal["user", "assistant", "system"]
+    content: Content | None = None
+    clear_at: Literal["next_user_message", "never"] | None = None
+    output_config: TurnConfig | None = None
+
+
+class Thinking(RequestModel):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Budget | None = None
+    display: Literal["summarized", "omitted", "updates", "titles"] | None = None
+
+    @property
+    def is_off(self) -> bool:
+        return self.type in ("disabled", "between_tools")
+
+
+class ToolUseChoice(RequestModel):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class ContextEdit(RequestModel):
+    type: str
+
+
+class ContextEdits(RequestModel):
+    edits: Annotated[list[ContextEdit], Field(fail_fast=True)] | None = None
+
+
+_StopSequence = Annotated[str, Field(max_length=limits.STOP_CHARS)]
+
+
+class MessagesRequest(GenerationRequest):
+    messages: Annotated[list[InputMessage], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+    system: Content | None = None
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
+    """0 only fills the engine's cache."""
+    stop_sequences: Annotated[list[_StopSequence], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] | None = None
+
+    tools: Annotated[list[ToolDefinition], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tool_choice: ToolUseChoice | None = None
+    output_config: OutputConfig | None = None
+    output_format: OutputFormat | None = None
+    """The older place of `output_config.format`."""
+
+    thinking: Thinking | None = None
+    context_management: ContextEdits | None = None
+    thread: Json | None = None
+    """Refused, in the way that makes the SDK's tool runner send whole conversations."""

@@ -1,0 +1,105 @@
+"""The tools that the model is offered at the end of a conversation, and how it may use them."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from gateway import limits
+from gateway.api.fields import packed
+from gateway.api.messages.client_tools import CLIENT_TOOLS
+from gateway.api.messages.content import blocks_in, required
+from gateway.api.messages.errors import unsupported
+from gateway.api.messages.request import Block, MessagesRequest, ToolDefinition, ToolUseChoice
+from gateway.conversation import Tool
+from gateway.errors import InvalidRequest
+from gateway.options import ToolChoice
+
+TOOL_CHANGES = ("tool_addition", "tool_removal")
+_SEARCH = "tool_search_tool_"
+# Anthropic runs these itself. Each type ends in a date.
+_SERVER_TOOLS = ("web_search_", "web_fetch_", "code_execution_", "advisor_", _SEARCH)
+_AUTO = ToolUseChoice(type="auto")
+
+
+def tools_of(request: MessagesRequest) -> tuple[Tool, ...]:
+    toolset = _Toolset(request.tools or [])
+    for block, place in _blocks_of(request):
+        if block.type in TOOL_CHANGES:
+            toolset.change(block, place)
+        elif block.type == "tool_use":
+            toolset.load(block.name)
+        elif block.type == "tool_result" and isinstance(block.content, list):
+            for found in block.content:
+                toolset.load(found.tool_name)
+    toolset.load((request.tool_choice or _AUTO).name)
+    return toolset.offered()
+
+
+def choice_of(request: MessagesRequest) -> ToolChoice:
+    choice = request.tool_choice or _AUTO
+    if choice.type == "tool":
+        return ToolChoice(frozenset([required(choice.name, "tool_choice.name")]), required=True, parallel=False)
+    parallel = not choice.disable_parallel_tool_use and request.parallel_tool_calls is not False
+    return ToolChoice(frozenset() if choice.type == "none" else None, choice.type == "any", parallel)
+
+
+class _Toolset:
+    def __init__(self, definitions: list[ToolDefinition]) -> None:
+        self._tools: dict[str, Tool] = {}
+        self._deferred: set[str] = set()
+        self._removed: set[str] = set()
+        # The model is not offered the server's search, and so could never find what is deferred to it.
+        defers = not any((definition.type or "").startswith(_SEARCH) for definition in definitions)
+        for at, definition in enumerate(definitions):
+            if tool := _tool(definition, f"tools[{at}]"):
+                if tool.name in self._tools:
+                    raise InvalidRequest(f"Two tools are named {tool.name[:300]!r}.", param="tools")
+                self._tools[tool.name] = tool
+                if defers and definition.defer_loading:
+                    self._deferred.add(tool.name)
+
+    def load(self, name: str | None) -> None:
+        self._deferred.discard(name or "")
+
+    def change(self, block: Block, place: str) -> None:
+        changed = required(block.tool, f"{place}.tool")
+        if block.type == "tool_addition" and changed.type == "tool_definition":
+            place = f"{place}.tool.definition"
+            if not (tool := _tool(required(changed.definition, place), place)):
+                return
+            name, self._tools[tool.name] = tool.name, tool
+        else:
+            name = required(changed.name, f"{place}.tool.name")
+        if block.type == "tool_removal":
+            self._removed.add(name)
+        else:
+            self._removed.discard(name)
+            self.load(name)
+
+    def offered(self) -> tuple[Tool, ...]:
+        if len(self._tools) > limits.TOOLS:
+            raise InvalidRequest(f"The request defines more than {limits.TOOLS} tools.", param="tools")
+        hidden = self._deferred | self._removed
+        return tuple([tool for name, tool in self._tools.items() if name not in hidden])
+
+
+def _blocks_of(request: MessagesRequest) -> Iterator[tuple[Block, str]]:
+    for at, message in enumerate(request.messages):
+        if isinstance(message.content, list):
+            yield from blocks_in(message.content, f"messages[{at}].content")
+
+
+def _tool(definition: ToolDefinition, place: str) -> Tool | None:
+    kind = definition.type or "custom"
+    if kind.startswith(_SERVER_TOOLS) or "direct" not in (definition.allowed_callers or ["direct"]):
+        return None
+    if kind == "custom":
+        description, schema = definition.description or "", required(definition.input_schema, f"{place}.input_schema")
+    elif kind in CLIENT_TOOLS:
+        description, schema = CLIENT_TOOLS[kind]
+    else:
+        known = ", ".join(["custom", *CLIENT_TOOLS])
+        raise unsupported(f"{place}.type", f"The model can't use {kind[:100]!r}. The types it can use are {known}.")
+    examples = [f"Example: {msgspec.json.encode(example).decode()}" for example in definition.input_examples or ()]
+    description = "\n".join(filter(None, [description, *examples]))
+    return Tool(required(definition.name, f"{place}.name"), description, packed(schema), bool(definition.strict))

@@ -1,0 +1,141 @@
+"""A turn's events as the events of a Messages stream. A whole reply is these added up."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.api.fields import Json
+from gateway.api.messages.signatures import Signer
+from gateway.events import Event, Finished, Kind, Opened, Text, Usage
+from gateway.identifiers import new_id
+
+
+class Style(Struct, frozen=True):
+    model: str
+    prompt_tokens: int
+    signer: Signer
+    # "sealed" gives thinking blocks that hold only a signature.
+    thinking: Literal["shown", "sealed", "absent"]
+    # The stop reason of a turn that runs out of tokens.
+    limit: Literal["max_tokens", "model_context_window_exceeded"]
+    # The client asked for no output.
+    only_warms_cache: bool
+
+
+class TextDelta(Struct, tag="text_delta", gc=False):
+    text: str
+
+
+class ThinkingDelta(Struct, tag="thinking_delta", gc=False):
+    thinking: str
+
+
+class InputDelta(Struct, tag="input_json_delta", gc=False):
+    partial_json: str
+
+
+class SignatureDelta(Struct, tag="signature_delta", gc=False):
+    signature: str
+
+
+class BlockDelta(Struct, tag="content_block_delta", gc=False):
+    index: int
+    delta: TextDelta | ThinkingDelta | InputDelta | SignatureDelta
+
+
+StreamEvent = BlockDelta | Json
+
+
+class MessageWriter:
+    def __init__(self, style: Style) -> None:
+        self._style = style
+        self._index = -1
+        # The type of the open block.
+        self._block: str | None = None
+        self._is_new_message = False
+        self._reasoning: list[str] = []
+        self._written: list[StreamEvent] = []
+
+    def opening(self) -> Json:
+        """What the engine had cached is known only at the end, whose usage replaces this one."""
+        message: Json = {
+            "id": new_id("msg"),
+            "type": "message",
+            "role": "assistant",
+            "model": self._style.model,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": _usage(Usage(prompt=self._style.prompt_tokens)),
+        }
+        return {"type": "message_start", "message": message}
+
+    def write(self, events: list[Event]) -> list[StreamEvent]:
+        for event in events:
+            if type(event) is Text:
+                self._text(event.kind, event.text)
+            elif isinstance(event, Opened):
+                self._is_new_message = True
+                if event.kind is Kind.CALL:
+                    self._start({"type": "tool_use", "id": event.call_id, "name": event.name, "input": {}})
+            elif isinstance(event, Finished):
+                self._finish(event)
+        written, self._written = self._written, []
+        return written
+
+    def _text(self, kind: Kind, text: str) -> None:
+        if kind is Kind.CALL:
+            self._written.append(BlockDelta(self._index, InputDelta(text)))
+        elif kind is not Kind.REASONING:
+            if self._style.only_warms_cache:
+                return
+            if self._is_new_message:
+                text = self._join({"type": "text", "text": ""}) + text
+            self._written.append(BlockDelta(self._index, TextDelta(text)))
+        elif self._style.thinking != "absent":
+            if self._is_new_message:
+                text = self._join({"type": "thinking", "thinking": "", "signature": ""}) + text
+            self._reasoning.append(text)
+            if self._style.thinking == "shown":
+                self._written.append(BlockDelta(self._index, ThinkingDelta(text)))
+
+    def _join(self, block: Json) -> str:
+        """Messages of one kind in a row share a block, a line apart. A block starts with its text, so none is empty."""
+        self._is_new_message = False
+        if self._block == block["type"]:
+            return "\n"
+        self._start(block)
+        return ""
+
+    def _start(self, block: Json) -> None:
+        self._stop()
+        self._index += 1
+        self._block = block["type"]
+        self._written.append({"type": "content_block_start", "index": self._index, "content_block": block})
+
+    def _stop(self) -> None:
+        if self._block == "thinking":
+            signature = self._style.signer.sign("".join(self._reasoning))
+            self._written.append(BlockDelta(self._index, SignatureDelta(signature)))
+            self._reasoning.clear()
+        if self._block:
+            self._written.append({"type": "content_block_stop", "index": self._index})
+
+    def _finish(self, event: Finished) -> None:
+        self._stop()
+        reason = {"length": self._style.limit, "calls": "tool_use", "stop": "end_turn"}[event.reason]
+        stop_sequence = event.stop_string if event.reason == "stop" else None
+        delta = {"stop_reason": "stop_sequence" if stop_sequence else reason, "stop_sequence": stop_sequence}
+        self._written.append({"type": "message_delta", "delta": delta, "usage": _usage(event.usage)})
+        self._written.append({"type": "message_stop"})
+
+
+def _usage(usage: Usage) -> Json:
+    """Unlike OpenAI's, this dialect's input leaves out what was read from the cache."""
+    return {
+        "input_tokens": usage.prompt - usage.cached,
+        "cache_read_input_tokens": usage.cached,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning},
+    }
