@@ -19,7 +19,8 @@ def prompt_lines(prompt: Any, *, with_ids: bool) -> Iterator[str]:
             for part in message["parts"]
         )
         if with_ids:
-            yield click.style(str(prompt["token_ids"][message["start"] :][: message["tokens"]]), dim=True)
+            start = message["start"]
+            yield click.style(str(prompt["token_ids"][start : start + message["tokens"]]), dim=True)
     yield _heading(f"{prompt['tokens']} tokens in all, read as a {prompt['dialect']} request")
 
 

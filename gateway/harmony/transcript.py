@@ -41,9 +41,9 @@ def _passage(ids: Sequence[int], start: int) -> Passage:
 
 
 def _word_after(marker: int, header: Sequence[int]) -> str | None:
-    if marker not in header:
-        return None
-    word = re.match(r"\s*([^\s<]+)", tokenizer.decode(header[header.index(marker) + 1 :][:64]))
+    """Of several channels the last counts, as it does for the parser."""
+    places = [at + 1 for at, token in enumerate(header) if token == marker]
+    word = places and re.match(r"\s*([^\s<]+)", tokenizer.decode(header[places[-1] : places[-1] + 64]))
     return word[1] if word else None
 
 
