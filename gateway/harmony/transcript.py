@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from msgspec import Struct
 
 from gateway.harmony import tokenizer
-from gateway.harmony.markers import CHANNEL, FIRST_SPECIAL, MESSAGE, START, VOCABULARY_SIZE, spelling
+from gateway.harmony.markers import CHANNEL, END, FIRST_SPECIAL, MESSAGE, START, VOCABULARY_SIZE, spelling
 
 
 class Part(Struct):
@@ -27,7 +27,9 @@ class Passage(Struct):
 
 def passages(ids: Sequence[int]) -> list[Passage]:
     """Output begins after `<|start|>assistant`, so its first message names no role."""
-    starts = sorted({0, *(at for at, token in enumerate(ids) if token == START), len(ids)})
+    # A message also begins after `<|end|>`, where the model left its `<|start|>` out.
+    borders = (at + (token == END) for at, token in enumerate(ids) if token in (START, END))
+    starts = sorted({0, *borders, len(ids)})
     return [_passage(ids[start:end], start) for start, end in pairwise(starts)]
 
 
