@@ -40,6 +40,7 @@ let selected = null;
 // The AbortController of the request under way.
 let running = null;
 let key = "";
+let isFollowing = true;
 
 // Elements
 
@@ -285,7 +286,6 @@ class Turn {
   async read(response, signal) {
     try {
       for await (const events of eventBatches(response)) {
-        followTheEnd();
         for (const [name, data] of events) this.#take(name, data);
       }
       if (!this.output) this.#failure.textContent ||= "The stream ended before the turn did.";
@@ -394,27 +394,29 @@ async function play(turn, response, signal) {
   turns.push(turn);
   $("turns").append(turn.node);
   select(turn);
-  $("turns").scrollTop = $("turns").scrollHeight;
+  follow(turn);
   await turn.read(response, signal);
-  followTheEnd();
   const next = turn.calls.length ? turn.askForResults() : $("message");
   // The focus is not taken from someone who has gone on to something else.
-  const isIdle = [document.body, $("stop"), ...($("message").value ? [] : [$("message")])];
-  if (isIdle.includes(document.activeElement)) next.focus({ preventScroll: true });
+  const idlePlaces = [document.body, $("stop"), ...($("message").value ? [] : [$("message")])];
+  if (idlePlaces.includes(document.activeElement)) next.focus({ preventScroll: true });
 }
 
-let isScrollPlanned = false;
+const isAtEnd = (pane) => pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
+const scrollToEnd = (pane) => (pane.scrollTop = pane.scrollHeight);
+const growth = new ResizeObserver(() => isFollowing && scrollToEnd($("turns")));
 
-/** Call it before the conversation grows. A reader who has scrolled up is left there. */
-function followTheEnd() {
-  if (isScrollPlanned) return;
+/** Keeps the end of a growing turn in view, until the reader scrolls up. */
+function follow(turn) {
   const list = $("turns");
-  const wasAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40;
-  isScrollPlanned = true;
-  requestAnimationFrame(() => {
-    isScrollPlanned = false;
-    if (wasAtEnd) list.scrollTop = list.scrollHeight;
-  });
+  let top = list.scrollTop;
+  isFollowing = true;
+  list.onscroll = () => {
+    isFollowing = isAtEnd(list) || (isFollowing && list.scrollTop >= top);
+    top = list.scrollTop;
+  };
+  growth.disconnect();
+  growth.observe(turn.node);
 }
 
 function setRunning(controller) {
@@ -460,12 +462,12 @@ function showPrompt() {
   showTranscript("prompt", selected?.prompt, selected ? "" : "Nothing was sent yet.");
   showSizes();
   // What is new in a prompt is at its end.
-  $("prompt").scrollTop = $("prompt").scrollHeight;
+  scrollToEnd($("prompt"));
 }
 
 function showOutput() {
-  const [output, prompt] = [selected?.output, $("prompt")];
-  const wasAtEnd = prompt.scrollHeight - prompt.scrollTop - prompt.clientHeight < 40;
+  const output = selected?.output;
+  const wasAtEnd = isAtEnd($("prompt"));
   const note = selected?.isOver
     ? "The raw output comes at the end of a turn, and this one was broken off. To see an endless one, set max_tokens."
     : "It comes at the end of the turn.";
@@ -474,7 +476,8 @@ function showOutput() {
   showSizes();
   $("repair-count").textContent = output ? output.repairs.length || "none" : "";
   $("repairs").replaceChildren(...repairNodes(output));
-  if (wasAtEnd) prompt.scrollTop = prompt.scrollHeight;
+  // The output takes its room from the prompt.
+  if (wasAtEnd) scrollToEnd($("prompt"));
 }
 
 function showSizes() {
