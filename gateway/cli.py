@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 import typing
 from collections.abc import Iterable
 from pathlib import Path
@@ -71,8 +72,17 @@ def _commands() -> list[click.Command]:
 
 def _serve(**flags: Any) -> None:
     settings = _settings(flags)
+    from gateway.harmony import tokenizer
+
+    # It needs no GIL, so it runs beside the imports, which take about as long.
+    loading = threading.Thread(target=tokenizer.load, daemon=True)
+    loading.start()
+    from gateway.harmony.layouts import layouts
     from gateway.server.supervisor import serve
 
+    layouts()
+    tokenizer.token_bytes()
+    loading.join()
     serve(settings)
 
 

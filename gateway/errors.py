@@ -18,6 +18,11 @@ class GatewayError(Exception):
         self.param = param
 
 
+class Unexpected(GatewayError):
+    def __init__(self) -> None:
+        super().__init__("The gateway failed unexpectedly; its log has the place.")
+
+
 class InvalidRequest(GatewayError):
     status = 400
     code: str | None = "invalid_value"

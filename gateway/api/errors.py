@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, Unexpected
 
 log = logging.getLogger(__name__)
 
@@ -47,4 +47,4 @@ def as_gateway_error(error: Exception) -> GatewayError:
         return error
     # An exception's text may quote a prompt, so only its type and place are logged.
     log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return GatewayError("The gateway failed unexpectedly; its log has the place.")
+    return Unexpected()

@@ -1,4 +1,4 @@
-"""Request fields that both of OpenAI's dialects share. Everywhere, null means the same as absent."""
+"""Request fields that the dialects share. Everywhere, null means the same as absent."""
 
 from typing import Annotated, Any, Literal
 

@@ -27,7 +27,9 @@ class Guard:
         if self._keys:
             if caller := self._holder(headers) or (_NOBODY if path in _PAGES else None):
                 return caller
-            raise Unauthorized("The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.")
+            raise Unauthorized(
+                "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY', or as x-api-key."
+            )
         host = headers.get(b"host", b"").lower()
         # A page whose own name resolves to this machine passes the Origin check, but not this one.
         if not self._any_host and not _is_local(host):

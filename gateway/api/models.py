@@ -1,5 +1,6 @@
 """`/v1/models`."""
 
+import datetime
 import time
 from typing import Any
 
@@ -22,13 +23,24 @@ def routes(catalog: Catalog) -> APIRouter:
             "created": started,
             "owned_by": "harmony-gateway",
             "max_model_len": model.context_length,
+            # As Anthropic's SDK reads it.
+            "type": "model",
+            "display_name": model.name,
+            "created_at": datetime.datetime.fromtimestamp(started, datetime.UTC),
+            "lifecycle": "active",
+            "max_input_tokens": model.context_length,
         }
 
     @router.get("/v1/models")
     async def list_models(request: Request) -> dict[str, Any]:
         """`models` is the same list as Codex reads it."""
         models = await catalog.listing(visit_of(request).caller)
-        return {"object": "list", "data": [*map(card, models)], "models": [*map(codex.catalog_entry, models)]}
+        return {
+            "object": "list",
+            "has_more": False,
+            "data": [*map(card, models)],
+            "models": [*map(codex.catalog_entry, models)],
+        }
 
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(request: Request, model: str) -> dict[str, Any]:

@@ -62,9 +62,9 @@ class Reception:
             else:
                 await self._app(scope, receive, send_with_headers)
         except Exception as error:
-            if visit.status != 499:
-                raise
-            await ErrorResponse(as_gateway_error(error))(scope, receive, send_with_headers)
+            failure = as_gateway_error(error)
+            if visit.status == 499:
+                await ErrorResponse(failure)(scope, receive, send_with_headers)
         finally:
             visit.route = getattr(scope.get("route"), "path", "")
             visit.release()

@@ -15,7 +15,6 @@ from gateway.engines.sglang import Sglang
 from gateway.engines.traffic import Traffic
 from gateway.engines.vllm import Vllm
 from gateway.errors import EngineStalled, EngineUnavailable, GatewayError
-from gateway.ledger import Ledger
 from gateway.settings.tables import EngineSettings
 
 log = logging.getLogger(__name__)
@@ -37,13 +36,13 @@ class Backend:
         self,
         settings: EngineSettings,
         model_name: str | None,
-        ledger: Ledger,
+        traffic: Traffic,
         stall_seconds: float,
         tenants_are_apart: bool,
     ) -> None:
         self.url = settings.url
         self.connection = Connection(settings.url, settings.backend_key, settings.backend_ca)
-        self.traffic = Traffic(ledger)
+        self.traffic = traffic
         # None while the engine is not known to answer.
         self.current: Engine | None = None
         self.last_seen: Engine | None = None

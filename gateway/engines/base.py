@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol
@@ -11,6 +10,7 @@ import httpx
 import msgspec
 from msgspec import Struct
 
+from gateway.engines.batching import Gatherer
 from gateway.engines.connection import FULL_READ, Connection, broken
 from gateway.engines.traffic import Reply, Traffic
 from gateway.errors import EngineFailure, EngineLost, EngineStalled
@@ -23,10 +23,6 @@ GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
 # What OpenAI reports for a token that has next to no chance.
 _LEAST_LOGPROB = -9999.0
-# A header and the first words never wait.
-_FIRST_TOKENS = 8
-# A reply's pace is measured once it has this many.
-_TOKENS_FOR_PACE = 16
 
 
 class Generation(Struct):
@@ -36,6 +32,8 @@ class Generation(Struct):
     # False only says that nobody waits for single tokens.
     stream: bool = True
     stream_interval: int = 1
+    # Whether single tokens may wait for others under load.
+    may_gather: bool = True
     grammar: str | None = None
     # Prompts with different salts share no cache. Empty for none.
     cache_salt: str = ""
@@ -73,6 +71,7 @@ class Engine(ABC):
     path: ClassVar[str]
     health_path: ClassVar[str] = "/health"
     reuses_connections: ClassVar[bool] = True
+    always_streams: ClassVar[bool] = False
     can_start_inside_a_character: ClassVar[bool] = True
 
     def __init__(self, connection: Connection, description: Description, traffic: Traffic) -> None:
@@ -102,18 +101,15 @@ class Engine(ABC):
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Closing the generator closes the connection, which is how each engine is told to stop."""
-        body = self.body(generation)
-        read = self.frame_reader(generation)
-        traffic, reply = self.traffic, Reply(generation.prompt.count, generation.may_move)
-        finished, frames, first_token_at = False, _FrameSplitter(), 0.0
+        read, traffic = self.frame_reader(generation), self.traffic
+        reply, gatherer = Reply(generation.prompt.count, generation.may_move), Gatherer(traffic.pace)
+        finished, frames = False, _FrameSplitter()
         traffic.open(reply)
         try:
             async with reply.deadline:
-                content = msgspec.json.encode(body)
-                response = reply.response = await self.connection.post(
-                    self.path, content, reuse=self.reuses_connections
-                )
-            if not body["stream"]:
+                body = msgspec.json.encode(self.body(generation))
+                response = reply.response = await self.connection.post(self.path, body, reuse=self.reuses_connections)
+            if not (generation.stream or self.always_streams):
                 read(await self.connection.read(response), batch := Batch())
                 finished, traffic.has_spoken, reply.is_waiting = batch.finish is not None, True, False
                 yield batch
@@ -131,16 +127,10 @@ class Engine(ABC):
                             reply.silence, reply.is_waiting, traffic.has_spoken = 0.0, False, True
                             yield batch
                             reply.is_waiting = True
-                    if reply.tokens < _FIRST_TOKENS:
-                        first_token_at = first_token_at or (time.monotonic() if reply.tokens else 0.0)
-                        continue
-                    if first_token_at and reply.tokens >= _TOKENS_FOR_PACE:
-                        traffic.note_pace((time.monotonic() - first_token_at) / (reply.tokens - 1))
-                        first_token_at = 0.0
-                    # Where the engine sends single tokens, they gather here. A full read means that more is waiting.
-                    is_batched = 1 < generation.stream_interval <= len(batch.ids) and len(arrived) == 1
-                    if not (finished or is_batched) and len(chunk) < FULL_READ and (hold := traffic.hold_seconds()):
-                        await asyncio.sleep(hold)
+                    wait = gatherer.seconds_to_wait(reply.tokens, is_batched=len(batch.ids) > len(arrived))
+                    # A full read means that more is waiting already.
+                    if wait and generation.may_gather and not finished and len(chunk) < FULL_READ:
+                        await asyncio.sleep(wait)
         except (httpx.TransportError, TimeoutError, EngineLost) as error:
             if reply.is_stalled:
                 raise EngineStalled(reply.silence) from error

@@ -24,7 +24,8 @@ from gateway.errors import (
     InvalidText,
 )
 
-FULL_READ = AiohttpResponseStream.CHUNK_SIZE
+# What aiohttp buffers anyway. The transport's own 16 KiB would cut a long prompt's echo into twenty reads.
+FULL_READ = 2**16
 
 # Engines drop an idle connection after 5 s, so ours must expire sooner.
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=2)
@@ -76,7 +77,9 @@ class Connection:
 
     @staticmethod
     def chunks(response: httpx.Response) -> AsyncIterator[bytes]:
-        return aiter(cast(httpx.AsyncByteStream, response.stream))
+        stream = cast(AiohttpResponseStream, response.stream)
+        stream.CHUNK_SIZE = FULL_READ
+        return aiter(stream)
 
     async def read(self, response: httpx.Response) -> bytes:
         try:

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Sequence
 
 from gateway.engines.backend import Backend
+from gateway.engines.batching import Crowd
 from gateway.engines.pool import Pool, Quarantine, first_to_answer
+from gateway.engines.traffic import Traffic
 from gateway.errors import GatewayError
 from gateway.ledger import Ledger
 from gateway.settings import Settings
@@ -26,10 +28,14 @@ class Fleet:
         tenants_are_apart: bool = False,
     ) -> None:
         """`own_engine` is one that the gateway runs itself."""
+        crowd = Crowd()
 
         def backends(engines: Sequence[EngineSettings], name: str | None) -> list[Backend]:
             unique = {engine.url: engine for engine in engines}.values()
-            return [Backend(engine, name, ledger, settings.stall_seconds, tenants_are_apart) for engine in unique]
+            return [
+                Backend(engine, name, Traffic(ledger, crowd), settings.stall_seconds, tenants_are_apart)
+                for engine in unique
+            ]
 
         self._named = [
             Pool(

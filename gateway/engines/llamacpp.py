@@ -56,6 +56,8 @@ class LlamaCpp(Engine):
     path = "/completion"
     # It announces keep-alive, but may close the connection after a stream.
     reuses_connections = False
+    # Only a stream keeps the tokens before an error, and ends at once on a hang-up.
+    always_streams = True
     can_start_inside_a_character = False
 
     @classmethod
@@ -77,7 +79,6 @@ class LlamaCpp(Engine):
             "model": self.description.model,
             "prompt": generation.prompt.as_json(),
             "n_predict": generation.max_tokens,
-            # Only a stream keeps the tokens before an error, and ends at once on a hang-up.
             "stream": True,
             "return_tokens": True,
             "response_fields": _RESPONSE_FIELDS,

@@ -1,18 +1,13 @@
-"""The replies that are open on one engine: how many, how fast, and which of them have stalled."""
+"""The replies that are open on one engine: how many, and which of them have stalled."""
 
 import asyncio
-import math
-import time
 from collections.abc import Callable
 
 import httpx
 
+from gateway.engines.batching import Crowd, Pace
 from gateway.ledger import Ledger
 
-# Most of a token's cost is its own wake-up and write. Under load, tokens wait up to this long and share them.
-_MANY_REPLIES, _HOLD_SECONDS = 32, 0.05
-_LOAD_MEMORY_SECONDS = 2
-_MOST_TOKENS_A_FRAME = 16
 # A prompt of this many tokens earns its first token one more `stall_seconds`.
 _PROMPT_TOKENS_A_STALL = 8192
 # With no other engine to go to, a reply that has begun gets this many times as long.
@@ -36,35 +31,23 @@ class Reply:
 
 
 class Traffic:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, crowd: Crowd) -> None:
         self.load = ledger.tally()
+        self.pace = Pace(crowd)
         self.has_spoken = False
+        self._crowd = crowd
         self._replies: set[Reply] = set()
         self._silence = 0.0
-        self._busy_until = 0.0
-        self._seconds_a_token = math.inf
 
     def open(self, reply: Reply) -> None:
         self._replies.add(reply)
         self.load.add(1)
+        self._crowd.add(1)
 
     def close(self, reply: Reply) -> None:
         self._replies.remove(reply)
         self.load.add(-1)
-
-    def note_pace(self, seconds_a_token: float) -> None:
-        known = self._seconds_a_token
-        self._seconds_a_token = seconds_a_token if known == math.inf else 0.9 * known + 0.1 * seconds_a_token
-
-    def hold_seconds(self) -> float:
-        now = time.monotonic()
-        if len(self._replies) >= _MANY_REPLIES:
-            self._busy_until = now + _LOAD_MEMORY_SECONDS
-        return _HOLD_SECONDS if now < self._busy_until else 0.0
-
-    def tokens_a_frame(self) -> int:
-        """A frame's first token waits for all the others."""
-        return min(_MOST_TOKENS_A_FRAME, 1 + round(self.hold_seconds() / max(self._seconds_a_token, 1e-6)))
+        self._crowd.add(-1)
 
     async def cut_stalled(self, elapsed: float, stall_seconds: float, is_healthy: bool) -> None:
         """Silence is counted here, now and then, since a timer for each read would cost a tenth of a token."""

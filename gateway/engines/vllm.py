@@ -1,5 +1,6 @@
 """vLLM, through `/v1/completions` with `return_token_ids`."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,9 @@ _FIRST_WITH_IDS = (0, 10, 2)
 _FIRST_WITH_TURN_GRAMMARS = (0, 27, 0)
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
 _FIRST_WITH_SAFE_TOKEN_TAGS = (0, 35, 0)
+_LONG_FRAME = 4096
+# Inside a string these quotes would be escaped.
+_ECHO = re.compile(rb'"prompt_token_ids": ?\[')
 
 
 class _Logprobs(Struct):
@@ -106,7 +110,7 @@ class Vllm(Engine):
 
 
 def _read(top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
-    parsed = _decode(frame)
+    parsed = _decode(frame if len(frame) < _LONG_FRAME else _without_echo(frame))
     if parsed.choices is None:
         raise error_from(frame)
     for choice in parsed.choices:
@@ -122,6 +126,13 @@ def _read(top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
             batch.finish = "stop" if reason == "stop" else "length"
     if parsed.usage and parsed.usage.prompt_tokens_details:
         batch.cached = parsed.usage.prompt_tokens_details.cached_tokens
+
+
+def _without_echo(frame: bytes) -> bytes:
+    """The prompt can't be left out of the reply, and even skipping it as JSON takes a millisecond."""
+    found = _ECHO.search(frame)
+    end = frame.find(b"]", found.end()) if found else -1
+    return frame[: found.end()] + frame[end:] if found and end >= 0 else frame
 
 
 def _logprobs(ids: list[int], reported: _Logprobs | None, keep: int) -> list[Logprob]:

@@ -56,7 +56,7 @@ class Parser:
         self._header: list[tuple[int, bytearray]] | None = [(0, bytearray())]
         self._unlabelled_tokens = 0
         self._inside_reasoning = False
-        self._is_first = True
+        self._role_is_implied = True
         # The start of a character whose other bytes are still to come.
         self.partial = b""
         self._begin_body(None)
@@ -151,6 +151,7 @@ class Parser:
             self._note(Repair.UNCLOSED_MESSAGE)
             self._close(ends_turn=False)
             self._inside_reasoning = self._kind is Kind.REASONING
+            self._role_is_implied = True
             self._header = [(0, bytearray()), (CHANNEL, bytearray())]
         else:
             self._note(Repair.STRAY_TOKEN)
@@ -165,8 +166,8 @@ class Parser:
             self.done = True
             return
         marker, role = segments[0]
-        if self._is_first and marker != START and (not role or role.startswith(" to=")):
-            # The prompt holds the start of the first header.
+        if self._role_is_implied and marker != START and (not role or role.startswith(" to=")):
+            # The prompt holds the start of the first header, and one that opens inside a body has been noted.
             segments[0] = (START, "assistant" + role)
         self._unlabelled_tokens = 0
         self._inside_reasoning = False
@@ -176,7 +177,7 @@ class Parser:
         self._apply(header)
 
     def _apply(self, header: Header) -> None:
-        self._header, self._is_first = None, False
+        self._header, self._role_is_implied = None, False
         if header.thoughts:
             self._begin_body(Kind.REASONING)
             self._write(header.thoughts)

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from collections.abc import Generator, Iterator
 from itertools import takewhile
 
 from msgspec import Struct
@@ -17,8 +18,6 @@ from gateway.ids import PackedIds
 
 _VERBOSITY = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
 _CLOSE_CALL, _CLOSE = PackedIds.of([CALL]), PackedIds.of([END])
-# About a millisecond of tokenising. A header counts as the characters that would take as long.
-_QUICK_CHARS, _HEADER_CHARS = 16_000, 1000
 
 
 class Draft(Struct):
@@ -27,28 +26,25 @@ class Draft(Struct):
     messages: list[tuple[Entry | Developer, PackedIds | None]]
     # Whose part of the cache it uses, since a hit shows in the time that a request takes.
     salt: str
+    # Of the first message, once it is written.
+    developer_text: str | None = None
 
-    def is_quick(self) -> bool:
-        chars = 0
-        for message, ids in self.messages:
-            if ids:
-                continue
-            # A schema's cost does not show in its length.
-            if isinstance(message, Developer) and (message.tools or message.format):
-                return False
-            chars += _HEADER_CHARS + len(message.instructions if isinstance(message, Developer) else message.text)
-        return chars <= _QUICK_CHARS
+    def needs_schemas_written(self) -> bool:
+        message, ids = self.messages[0] if self.messages else (None, None)
+        return ids is None and isinstance(message, Developer) and bool(message.tools or message.format)
+
+    def write_schemas(self) -> None:
+        """This may take long, whatever their size, and can be done on a thread."""
+        message = self.messages[0][0]
+        self.developer_text = message.text() if isinstance(message, Developer) else None
 
 
 class Renderer:
-    """Works in two steps, so that a caller can move the second to a thread when it is not quick."""
-
     def __init__(self, call_header: framing.CallHeader) -> None:
         self._call_header = call_header
         self._cache: Cache[tuple[str, Entry | Developer], PackedIds] = Cache(megabytes=64)
         self._headers: Cache[tuple[str, str, str | None, bool, bool], PackedIds] = Cache(megabytes=4)
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
-        framing.library()
 
     def draft(self, conversation: Conversation, effort: str, date: datetime.date, salt: str = "") -> Draft:
         entries = arrange(conversation.items, conversation.keep_reasoning)
@@ -70,12 +66,19 @@ class Renderer:
         )
         return Draft(system, [(message, self._cache.get((salt, message))) for message in messages], salt)
 
-    def finish(self, draft: Draft, context_length: int, cut: truncation.Cut | None = None) -> PackedIds:
+    def finish(self, draft: Draft, context_length: int) -> PackedIds:
+        *_, prompt = self.steps(draft, context_length)
+        assert prompt is not None
+        return prompt
+
+    def steps(self, draft: Draft, context_length: int, cut: truncation.Cut | None = None) -> Iterator[PackedIds | None]:
+        """None after each piece of new text, where a caller may let others run, and at last the prompt."""
         room = context_length - draft.system.count - self._opening.count
         parts: list[PackedIds] = []
         used = 0
         for message, ids in draft.messages:
-            parts.append(ids or self._render(message, room, draft.salt))
+            written = None if parts else draft.developer_text
+            parts.append(ids or (yield from self._render(message, written, room, draft.salt)))
             used += parts[-1].count
             if used >= room and cut is None:
                 break
@@ -89,7 +92,7 @@ class Renderer:
                 f"this model's maximum context length is {context_length} tokens, "
                 "and the prompt leaves no room for an answer."
             )
-        return prompt
+        yield prompt
 
     def result(self, tool: Tool, text: str, room: int, salt: str) -> tuple[str, list[int]]:
         """For the middle of a turn: as much of `text` as fits, and its message without the closing marker."""
@@ -99,10 +102,12 @@ class Renderer:
             ids = tokenizer.encode(text)
         return text, [*self._header(salt, "result", tool.name, is_builtin=tool.is_builtin).unpacked(), *ids]
 
-    def _render(self, message: Entry | Developer, room: int, salt: str) -> PackedIds:
+    def _render(
+        self, message: Entry | Developer, written: str | None, room: int, salt: str
+    ) -> Generator[None, None, PackedIds]:
         """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):
-            parts, text, close = [self._header(salt, "developer")], message.text(), _CLOSE
+            parts, text, close = [self._header(salt, "developer")], written or message.text(), _CLOSE
             kept = sum(len(tool.parameters or b"") for tool in message.tools)
         else:
             parts = [self._header(salt, message.kind, message.name, message.is_json, message.is_builtin)]
@@ -113,6 +118,7 @@ class Renderer:
             room -= len(ids)
             if room < 0:
                 return PackedIds.join(parts)
+            yield
         packed = PackedIds.join([*parts, close])
         return self._cache.put((salt, message), packed, kept + sys.getsizeof(text) + len(packed.listing))
 

@@ -2,42 +2,49 @@
 
 import binascii
 import functools
+import os
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import tiktoken
+import fastokens
 
 from gateway.harmony.markers import FIRST_SPECIAL, spelling
 
 VOCABULARY_FILE = Path(__file__).parent / "vocabulary" / "o200k_base.tiktoken"
 
-_LEAD, _SUFFIX = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_O200K_SPLIT = (
-    rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-
 _SLICE_CHARS = 100_000
-# Matches up to the last place where the split above always falls: between a letter or digit and a space or separator.
+# Matches up to the last place where o200k always splits: between a letter or digit and a space or separator.
 _TO_LAST_BORDER = re.compile(r".*[^\W_](?=[ \n,.\"\u3002\uff0c])", re.DOTALL)
+_loading = threading.Lock()
 
 
 @functools.cache
 def token_bytes() -> list[bytes]:
     """The bytes of each ordinary token, by id. The file is in rank order."""
-    return [binascii.a2b_base64(token) for token in VOCABULARY_FILE.read_bytes().split()[::2]]
+    with VOCABULARY_FILE.open("rb") as lines:
+        return [binascii.a2b_base64(line.partition(b" ")[0]) for line in lines]
 
 
 @functools.cache
-def _encoding() -> tiktoken.Encoding:
-    ranks = {token: rank for rank, token in enumerate(token_bytes())}
-    return tiktoken.Encoding("o200k_base", pat_str=_O200K_SPLIT, mergeable_ranks=ranks, special_tokens={})
+def _load() -> fastokens.Tokenizer:
+    # Its own threads would cost more CPU than they save time, and would not survive a fork.
+    os.environ["FASTOKENS_BPE_THREADS"] = "1"
+    encoder = fastokens.Tokenizer.from_tiktoken(str(VOCABULARY_FILE), encoding="o200k_base")
+    # It builds its tables at first use.
+    encoder.encode_ordinary("Hello")
+    return encoder
+
+
+def load() -> fastokens.Tokenizer:
+    """Takes over a second, without the GIL. Each thread that encodes costs 32 MB, so only the event loop should."""
+    with _loading:
+        return _load()
 
 
 def encode_in_slices(text: str) -> Iterator[list[int]]:
-    """Lets a caller give up on an oversized text early, and keeps tiktoken from the long runs that make it panic.
+    """Lets a caller give up on an oversized text early, or let others run. A slice takes about a millisecond.
 
     The ids are those of the uncut text, unless a whole slice holds no word border; they always spell the same text.
     """
@@ -46,7 +53,7 @@ def encode_in_slices(text: str) -> Iterator[list[int]]:
         end = start + _SLICE_CHARS
         if end < len(text) and (border := _TO_LAST_BORDER.match(text, start, end)):
             end = border.end()
-        yield _encoding().encode_ordinary(text[start:end])
+        yield load().encode_ordinary(text[start:end]).ids
         start = end
 
 
@@ -59,5 +66,5 @@ def spell(token: int) -> bytes:
 
 
 def decode(ids: Iterable[int]) -> str:
-    """For showing ids to a person: the result must never be encoded again."""
+    """Markers are spelled out, so encoding the result again makes them plain text."""
     return b"".join(map(spell, ids)).decode(errors="replace")

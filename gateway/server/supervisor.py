@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
 import multiprocessing
@@ -28,8 +29,7 @@ _RESTART_PAUSE_SECONDS = 0.5
 def serve(settings: Settings) -> None:
     with contextlib.ExitStack() as stack:
         parts = Parts(settings, stack)
-        # The collector need not look at the vocabulary again, and forked workers then keep sharing its pages.
-        gc.freeze()
+        _settle_memory()
         # Until there is someone to drain the requests.
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         parts.announce()
@@ -37,6 +37,16 @@ def serve(settings: Settings) -> None:
             uvloop.run(work(parts, [parts.own_engine] if parts.own_engine else []))
         else:
             _Supervisor(parts).run()
+
+
+def _settle_memory() -> None:
+    # The collector need not look at what is loaded again, and forked workers then keep sharing its pages.
+    gc.freeze()
+    # Requests leave few cycles, so the default of 700 mostly rescans what is still in use.
+    gc.set_threshold(10_000)
+    # glibc would keep the 70 MB that loading the tokenizers has freed.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class _Supervisor:

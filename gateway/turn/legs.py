@@ -38,8 +38,9 @@ class Dispatcher:
             generation = prepare(engine)
             generation.cache_salt = plan.visit.caller.salt
             generation.stream_interval = plan.planner.settings.stream_interval or (
-                backend.traffic.tokens_a_frame() if self._live else _TOKENS_A_FRAME_UNWATCHED
+                backend.traffic.pace.tokens_a_frame() if self._live else _TOKENS_A_FRAME_UNWATCHED
             )
+            generation.may_gather = plan.planner.settings.stream_interval != 1
             if plan.route.has_choice:
                 generation.stream, generation.may_move = True, partial(plan.route.may_leave, backend)
             if backend.url not in plan.visit.engines:

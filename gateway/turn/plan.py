@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import re
+import time
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,6 +30,8 @@ from gateway.turn.promises import Promises
 from gateway.turn.restoration import with_reasoning
 from gateway.visit import Visit
 
+# How long a prompt is rendered before other streams get their turn.
+_STRETCH_SECONDS = 0.002
 _SUMMARY_TOKENS = 4096
 _TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
 
@@ -137,10 +140,15 @@ class Planner:
         effort = conversation.effort or self.settings.reasoning_effort
         date = self.settings.date or datetime.date.today()
         draft = self.renderer.draft(conversation, "low" if effort == "none" else effort, date, visit.caller.salt)
-        cut = _cut(options, context_length)
-        if draft.is_quick():
-            return self.renderer.finish(draft, context_length, cut)
-        return await asyncio.to_thread(self.renderer.finish, draft, context_length, cut)
+        if draft.needs_schemas_written():
+            await asyncio.to_thread(draft.write_schemas)
+        pause_at = time.monotonic() + _STRETCH_SECONDS
+        for prompt in self.renderer.steps(draft, context_length, _cut(options, context_length)):
+            if prompt is None and time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _STRETCH_SECONDS
+        assert prompt is not None
+        return prompt
 
     def _in_grammar(self, tool: Tool) -> Tool:
         is_strict = not tool.raw and (tool.strict or self.settings.tool_grammar == "schema")

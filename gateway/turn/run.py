@@ -1,6 +1,5 @@
 """One choice of a request, from its prompt to its last event."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -228,8 +227,8 @@ class _Turn:
         returned = await host.run(name, arguments)
         # The other half is for the answer.
         room = (plan.model.context_length - plan.prompt.count - len(self._ids)) // 2
-        returned.text, ids = await asyncio.to_thread(
-            plan.planner.renderer.result, plan.hosted[name], returned.text, room, plan.visit.caller.salt
+        returned.text, ids = plan.planner.renderer.result(
+            plan.hosted[name], returned.text, room, plan.visit.caller.salt
         )
         if plan.hosted[name].is_builtin and not plan.hosted[name].raw:
             self._calls.keep_last(KeptCall(name, arguments, returned.text, plan.options.tool_thread))

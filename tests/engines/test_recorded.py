@@ -7,6 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from gateway.engines.base import Batch, Description, Generation
+from gateway.engines.batching import Crowd
 from gateway.engines.connection import Connection
 from gateway.engines.llamacpp import LlamaCpp
 from gateway.engines.sglang import Sglang
@@ -32,7 +33,7 @@ def generate(engine, kind, reply, stream=True, **sampling):
     async def run():
         whole = Batch()
         async with aclosing(Connection(engine.url)) as connection:
-            adapter = ADAPTERS[kind](connection, Description("tiny", 256), Traffic(Ledger()))
+            adapter = ADAPTERS[kind](connection, Description("tiny", 256), Traffic(Ledger(), Crowd()))
             async for batch in adapter.generate(Generation(PackedIds.of([1, 2]), 60, Sampling(**sampling), stream)):
                 whole.ids += batch.ids
                 whole.logprobs += batch.logprobs

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.events import Opened
-from gateway.harmony import framing
 from gateway.harmony.parser import Parser
-from tests.support.harmony import MARKERS, NEXT, THOUGHT, call, ids, ids_of_pieces, records
+from tests.support.harmony import MARKERS, NEXT, THOUGHT, call, ids, ids_of_pieces, library, records
 
 TOOLS = ("f", "g")
 WORDS = ["analysis", "final", "commentary", "assistant", "user", " to=functions.f", " to=g", " to=assistant", " json"]
@@ -130,7 +129,7 @@ def test_well_formed_turns_parse_as_the_library_parses_them(messages):
     ]
     tokens = ids_of_pieces(pieces)[:-2]
     kinds = {"analysis": "reasoning", "commentary": "preamble", "final": "answer"}
-    oracle = framing.library().parse_messages_from_completion_tokens(tokens, openai_harmony.Role.ASSISTANT)
+    oracle = library().parse_messages_from_completion_tokens(tokens, openai_harmony.Role.ASSISTANT)
     assert parse([tokens])[0] == [(kinds[message.channel], message.content[0].text) for message in oracle]
 
 

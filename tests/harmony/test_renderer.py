@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from openai_harmony import Author, Message, Role
 
 from gateway.conversation import AssistantText, Call, Conversation, Instruction, Reasoning, Result, Tool, UserText
-from gateway.harmony import framing, tokenizer
+from gateway.harmony import tokenizer
 from gateway.harmony.renderer import Renderer
+from tests.support.harmony import library
 
 DATE = datetime.date(2026, 3, 14)
 RENDERERS = {form: Renderer(form) for form in ("plain", "constrain", "recipient-first")}
@@ -107,7 +108,7 @@ def test_the_cached_path_equals_the_librarys_rendering(form, effort, instruction
         if not is_open:
             items += [Reasoning(last_thought), AssistantText(answer)]
             messages.append(assistant("final", answer))
-    expected = framing.library().render_conversation_for_completion(
+    expected = library().render_conversation_for_completion(
         oracle.Conversation.from_messages(messages),
         Role.ASSISTANT,
         oracle.RenderConversationConfig(auto_drop_analysis=False),

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.harmony import framing, markers, tokenizer
+from gateway.harmony import markers, tokenizer
+from tests.support.harmony import library
 
 TRICKY = st.lists(st.sampled_from([*"aZ9 \n\t.,\"'/_\u4e2d\u3002\uff0c\u0301\u00b2\u2167", "'s", "<|end|>"])).map(
     "".join
@@ -13,7 +14,7 @@ TRICKY = st.lists(st.sampled_from([*"aZ9 \n\t.,\"'/_\u4e2d\u3002\uff0c\u0301\u00
 
 
 def library_ids(text):
-    return framing.library().encode(text, disallowed_special=())
+    return library().encode(text, disallowed_special=())
 
 
 def test_the_vocabulary_is_the_one_that_openai_harmony_pins():
@@ -23,7 +24,7 @@ def test_the_vocabulary_is_the_one_that_openai_harmony_pins():
 
 def test_markers_are_spelled_as_the_library_spells_them():
     for marker in (*markers.STOPS, markers.START, markers.END, markers.CHANNEL, markers.CONSTRAIN, markers.MESSAGE):
-        assert framing.library().decode([marker]) == markers.spelling(marker)
+        assert library().decode([marker]) == markers.spelling(marker)
 
 
 @given(st.text() | TRICKY)

@@ -1,15 +1,17 @@
 """Writing model output by hand."""
 
+import functools
 import json
 import re
 from pathlib import Path
 
-from gateway.harmony import markers, tokenizer
+from gateway.harmony import layouts, markers, tokenizer
 
 DATA = Path(__file__).parent.parent / "data"
 MARKERS = {markers.spelling(marker): marker for marker in range(markers.FIRST_SPECIAL, 200019)}
 NEXT = "<|end|><|start|>assistant"
 THOUGHT = f"<|channel|>analysis<|message|>Let me think.{NEXT}"
+library = functools.cache(layouts.library)
 
 
 def records(name):

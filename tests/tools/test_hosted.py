@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.api.responses.browsing import Citations, Pages
-from gateway.harmony import framing, tokenizer
+from gateway.harmony import tokenizer
 from tests.support import real_engines
 from tests.support.engine import Say
 from tests.support.gateway import Gateway, free_port, wait_for
-from tests.support.harmony import NEXT, THOUGHT, answer, call, ids
+from tests.support.harmony import NEXT, THOUGHT, answer, call, ids, library
 from tests.support.responses import function, texts
 
 SERVERS = Path(__file__).with_name("servers.py")
@@ -87,7 +87,7 @@ def test_the_built_in_tools_are_declared_as_the_library_does(gateway, engine):
         name="python", description="Each call runs in a new container.", tools=[]
     )
     system = openai_harmony.Message.from_role_and_content(openai_harmony.Role.SYSTEM, content.with_tools(python))
-    expected = tokenizer.decode(framing.library().render(system))
+    expected = tokenizer.decode(library().render(system))
     assert engine.prompt() == f"{expected}<|start|>user<|message|>Hello<|end|><|start|>assistant"
     assert response["tools"] == [WEB, CODE]
     assert '" to="' in engine.grammar() and '"browser.search"' in engine.grammar()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ _CARD = {"id": "demo", "object": "model", "owned_by": "vllm", "max_model_len": 1
 _FIXED: dict[str, Any] = {"/v1/models": {"data": [_CARD]}, "/version": {"version": "0.36.0"}, "/health": {}}
 # Slow enough to see that it streams.
 _SECONDS_PER_TOKEN = 0.01
+# Each thread that encodes text costs memory.
+_ONE_THREAD = ThreadPoolExecutor(1)
 
 
 class _Request(msgspec.Struct):
@@ -44,7 +47,7 @@ async def _describe(request: web.Request) -> web.Response:
 
 async def _complete(request: web.Request) -> web.StreamResponse:
     body = msgspec.json.decode(await request.read(), type=_Request)
-    whole = await asyncio.to_thread(_script, body)
+    whole = await asyncio.get_running_loop().run_in_executor(_ONE_THREAD, _script, body)
     ids = whole[: body.max_tokens]
     finish = "stop" if ids == whole else "length"
     usage = {"prompt_tokens": len(body.prompt), "completion_tokens": len(ids)}

@@ -2,10 +2,9 @@
 
 from tests.messages.client import REQUEST, THINKING, Client
 from tests.messages.test_sdk import get_weather
-from tests.real.conftest import scripted  # noqa: F401
 
 
-def test_the_tool_runner(scripted, stream):  # noqa: F811
+def test_the_tool_runner(scripted, stream):
     with Client(scripted).sdk as sdk:
         request = REQUEST | {"model": "tiny", "thinking": THINKING, "tools": [get_weather], "stream": stream}
         turns = [turn.get_final_message() if stream else turn for turn in sdk.beta.messages.tool_runner(**request)]

@@ -1,0 +1,66 @@
+"""Most of a token's cost is its own wake-up and write. Under load, several tokens share them."""
+
+import math
+import time
+
+_MANY_REPLIES = 24
+# Requests come in waves, and the first of a wave should not count as alone.
+_MEMORY_SECONDS = 2
+_HOLD_SECONDS = 0.05
+_MOST_TOKENS_A_FRAME = 16
+# A header and the first words never wait in the gateway.
+_FIRST_TOKENS = 8
+_TOKENS_FOR_PACE = 16
+
+
+class Crowd:
+    """The replies that this process has open, on all engines."""
+
+    def __init__(self) -> None:
+        self._open = 0
+        self._busy_until = 0.0
+
+    def add(self, count: int) -> None:
+        if self._open >= _MANY_REPLIES:
+            self._busy_until = time.monotonic() + _MEMORY_SECONDS
+        self._open += count
+
+    def hold_seconds(self) -> float:
+        """How long a token may wait for others."""
+        return _HOLD_SECONDS if self._open >= _MANY_REPLIES or time.monotonic() < self._busy_until else 0.0
+
+
+class Pace:
+    """Of one engine."""
+
+    def __init__(self, crowd: Crowd) -> None:
+        self.crowd = crowd
+        self._seconds_a_token = math.inf
+
+    def note(self, seconds_a_token: float) -> None:
+        """It is quick to believe that the engine has slowed down, since tokens would then wait too long."""
+        known = seconds_a_token if self._seconds_a_token == math.inf else self._seconds_a_token
+        self._seconds_a_token = known + (seconds_a_token - known) * (0.5 if seconds_a_token > known else 0.1)
+
+    def tokens_a_frame(self) -> int:
+        """A frame's first token waits for all the others. The slack keeps noise from costing a whole token."""
+        others = self.crowd.hold_seconds() / max(self._seconds_a_token, 1e-6)
+        return min(_MOST_TOKENS_A_FRAME, 1 + int(others + 0.25))
+
+
+class Gatherer:
+    """Of one reply: measures its pace and, where the engine sends single tokens, lets them gather before a read."""
+
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
+        self._first: tuple[float, int] | None = None
+        self._is_measured = False
+
+    def seconds_to_wait(self, tokens: int, *, is_batched: bool) -> float:
+        if not self._is_measured and tokens:
+            now = time.monotonic()
+            since, before = self._first = self._first or (now, tokens)
+            if tokens - before >= _TOKENS_FOR_PACE:
+                self._pace.note((now - since) / (tokens - before))
+                self._is_measured = True
+        return 0.0 if is_batched or tokens < _FIRST_TOKENS else self._pace.crowd.hold_seconds()
