@@ -14,7 +14,7 @@ _TOKENS_FOR_PACE = 16
 
 
 class Crowd:
-    """The replies that this process has open, on all engines."""
+    """The replies that this process has admitted, whether or not they have reached an engine yet."""
 
     def __init__(self) -> None:
         self._open = 0

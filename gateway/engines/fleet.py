@@ -28,12 +28,12 @@ class Fleet:
         tenants_are_apart: bool = False,
     ) -> None:
         """`own_engine` is one that the gateway runs itself."""
-        crowd = Crowd()
+        self.crowd = Crowd()
 
         def backends(engines: Sequence[EngineSettings], name: str | None) -> list[Backend]:
             unique = {engine.url: engine for engine in engines}.values()
             return [
-                Backend(engine, name, Traffic(ledger, crowd), settings.stall_seconds, tenants_are_apart)
+                Backend(engine, name, Traffic(ledger, self.crowd), settings.stall_seconds, tenants_are_apart)
                 for engine in unique
             ]
 

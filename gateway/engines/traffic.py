@@ -35,19 +35,16 @@ class Traffic:
         self.load = ledger.tally()
         self.pace = Pace(crowd)
         self.has_spoken = False
-        self._crowd = crowd
         self._replies: set[Reply] = set()
         self._silence = 0.0
 
     def open(self, reply: Reply) -> None:
         self._replies.add(reply)
         self.load.add(1)
-        self._crowd.add(1)
 
     def close(self, reply: Reply) -> None:
         self._replies.remove(reply)
         self.load.add(-1)
-        self._crowd.add(-1)
 
     async def cut_stalled(self, elapsed: float, stall_seconds: float, is_healthy: bool) -> None:
         """Silence is counted here, now and then, since a timer for each read would cost a tenth of a token."""

@@ -59,7 +59,7 @@ class Parts:
         self.keys = Keys(settings, self.ledger, self.store.sealer)
         self.fleet = Fleet(settings, self.ledger, engine, tenants_are_apart=self.keys.keeps_tenants_apart)
         self.catalog = Catalog(self.fleet, settings)
-        self.admission = Admission(settings, self.ledger)
+        self.admission = Admission(settings, self.ledger, self.fleet.crowd)
         self.planner = Planner(settings, self.admission, self.fleet.quarantine, self.store.reasoning)
         folder = None
         if settings.workers > 1:

@@ -5,6 +5,7 @@ import contextlib
 from collections import deque
 
 from gateway import limits
+from gateway.engines.batching import Crowd
 from gateway.errors import QueueFull, ShuttingDown
 from gateway.ledger import Ledger
 from gateway.settings import Settings
@@ -15,7 +16,8 @@ _POLL_SECONDS = 0.02
 
 
 class Admission:
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, crowd: Crowd | None = None) -> None:
+        self._crowd = crowd or Crowd()
         self._places = settings.max_concurrency
         self._queue_length = settings.max_queue
         self._ledger = ledger
@@ -50,7 +52,7 @@ class Admission:
 
     def _leave(self, visit: Visit) -> None:
         self.open_here -= 1
-        self.running.add(-(visit.places or 0))
+        self._hold(-(visit.places or 0))
         if quota := visit.caller.quota:
             usage = visit.usage()
             quota.leave(usage.prompt + usage.completion - visit.reserved_tokens)
@@ -59,8 +61,12 @@ class Admission:
     def _take(self, places: int) -> bool:
         with self._ledger.lock():
             is_free = self.running.total() + places <= self._places
-            self.running.add(places if is_free else 0)
+            self._hold(places if is_free else 0)
         return is_free
+
+    def _hold(self, places: int) -> None:
+        self.running.add(places)
+        self._crowd.add(places)
 
     async def _wait_for(self, places: int, visit: Visit) -> None:
         with self._ledger.lock():
