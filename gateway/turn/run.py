@@ -9,18 +9,17 @@ from msgspec.structs import replace
 
 from gateway.engines.base import Batch, Engine, Generation
 from gateway.errors import BrokenPromise, EngineFailure, EngineUnavailable, GatewayError, InvalidRequest, InvalidText
-from gateway.events import Event, Finished, FinishReason, Kind, Repair, Returned, Running, Usage
+from gateway.events import Event, Finished, FinishReason, Repair, Returned, Running
 from gateway.harmony import tokenizer
-from gateway.harmony.grammar.turn import Entry, TurnShape, opening_ids
-from gateway.harmony.markers import CALL, END, START
+from gateway.harmony.grammar.turn import Entry, TurnShape
 from gateway.harmony.parser import Parser
-from gateway.ids import PackedIds
 from gateway.turn.hosting import Host
 from gateway.turn.legs import Dispatcher
 from gateway.turn.plan import Plan
 from gateway.turn.promises import Witness
 from gateway.turn.reader import Reader
 from gateway.turn.restoration import CallLog, KeptCall
+from gateway.turn.tape import Tape
 from gateway.visit import TurnReport
 
 ATTEMPTS = 3
@@ -49,7 +48,7 @@ async def whole_turn(plan: Plan, index: int, choices: int) -> list[Event]:
 
 
 class _Turn:
-    """A turn runs in legs. The ids so far are its whole state, so each leg goes on from the prompt and those."""
+    """A turn runs in legs, each of which goes on from the prompt and the tape."""
 
     def __init__(self, plan: Plan, seed_offset: int, *, live: bool) -> None:
         self._plan = plan
@@ -72,8 +71,8 @@ class _Turn:
         self._witness = Witness(plan.promises, plan.planner.checker, plan.visit) if plan.promises else None
         self._calls = CallLog()
         self._is_observed = bool(plan.functions or self._witness)
-        self._ids: list[int] = []
-        self._usage = Usage(prompt=plan.prompt.count)
+        self._tape = Tape(plan, self._parser)
+        self._ids, self._usage = self._tape.ids, self._tape.usage
         self._finish: Literal["stop", "length"] | None = None
         self._leg_tokens = 0
         self._invalid_tokens = 0
@@ -87,7 +86,7 @@ class _Turn:
         reader = self._reader
         shape: TurnShape | None = self._plan.shape
         while shape:
-            self._append(opening_ids(shape.entry))
+            self._tape.open_at(shape.entry)
             grammar = shape if self._plan.constrained else None
             self._finish = None
             while not self._is_over():
@@ -128,7 +127,7 @@ class _Turn:
     def _is_over(self) -> bool:
         if self._parser.done or self._reader.hit_stop_string:
             self._finish = "stop"
-        elif self._finish is None and self._room() <= 0:
+        elif self._finish is None and self._tape.room() <= 0:
             self._finish = "length"
         return self._finish is not None or self._reader.out_of_budget
 
@@ -162,71 +161,26 @@ class _Turn:
         ids = tokenizer.encode("\ufffd")
         return self._read(Batch(ids, [None] * len(ids)))
 
-    def _room(self) -> int:
-        plan = self._plan
-        room = plan.model.context_length - plan.prompt.count - len(self._ids)
-        limit = plan.options.max_tokens
-        return room if limit is None else min(room, limit - self._usage.completion)
-
-    def _append(self, ids: list[int]) -> None:
-        self._ids += ids
-        self._parser.feed(ids)
-
-    def _start_next_message(self) -> None:
-        """Drops what came after the last text."""
-        del self._ids[self._parser.text_end :]
-        self._parser.resume(len(self._ids))
-        if self._ids:
-            self._append([END, START, *tokenizer.encode("assistant")])
-
     def _generation(self, engine: Engine) -> Generation:
         if self._parser.partial and not engine.can_start_inside_a_character:
-            self._take_back_half_character()
-        plan = self._plan
-        prompt = PackedIds.join([plan.prompt, PackedIds.of(self._ids)]) if self._ids else plan.prompt
-        return Generation(prompt, self._room(), self._sampling, self._stream)
-
-    def _take_back_half_character(self) -> None:
-        """Its first token may also hold text that the client has seen."""
-        parser, length = self._parser, len(self._ids)
-        tail = b""
-        while self._ids and (len(tail) < len(parser.partial) or tail[0] & 0xC0 == 0x80):
-            tail = tokenizer.spell(self._ids.pop()) + tail
-        self._ids += tokenizer.encode(tail[: -len(parser.partial)].decode(errors="replace"))
-        self._usage.completion += len(self._ids) - length
-        parser.partial, parser.position = b"", len(self._ids)
+            self._tape.take_back_half_character()
+        return Generation(self._tape.prompt(), self._tape.room(), self._sampling, self._stream)
 
     def _after_failure(self, error: GatewayError, grammar: TurnShape | None) -> TurnShape | None:
         """What is left of the grammar, for the engine that takes over."""
         if self._is_over():
             return grammar
         self._dispatcher.leave_engine(error, set(), gave_tokens=self._leg_tokens > 0)
-        parser = self._parser
-        if grammar is None or not self._leg_tokens:
-            return grammar
-        if parser.in_header:
-            # The client has seen none of a header, so it is written again.
-            length = len(self._ids)
-            entry = Entry.CHANNEL if grammar.entry is Entry.CHANNEL else Entry.ROLE
-            self._start_next_message()
-            self._append(opening_ids(entry))
-            self._usage.completion += min(len(self._ids) - length, self._room())
-            has_called = parser.calls > 0
-            return replace(grammar, entry=entry, may_answer=grammar.may_answer and not has_called)
-        if not parser.partial and parser.open_kind in (Kind.REASONING, Kind.PREAMBLE):
-            return replace(grammar, entry=Entry.REASONING if parser.in_reasoning else Entry.PREAMBLE)
-        if not parser.partial and parser.open_kind is Kind.ANSWER and grammar.format is None:
-            return replace(grammar, entry=Entry.ANSWER)
-        # An engine starts a grammar at its first token, so none can go on from inside JSON. The checks remain.
-        if self._witness:
+        rest = self._tape.rest_of(grammar) if grammar and self._leg_tokens else grammar
+        if self._witness and grammar and not rest:
             self._witness.grammar_was_lost = True
-        return None
+        return rest
 
     async def _run_tool(self, host: Host, name: str) -> Returned:
         plan, arguments = self._plan, "".join(self._calls.arguments)
         returned = await host.run(name, arguments)
         # The other half is for the answer.
-        room = (plan.model.context_length - plan.prompt.count - len(self._ids)) // 2
+        room = self._tape.context_left() // 2
         returned.text, ids = plan.planner.renderer.result(
             plan.hosted[name], returned.text, room, plan.visit.caller.salt
         )
@@ -234,10 +188,7 @@ class _Turn:
             self._calls.keep_last(KeptCall(name, arguments, returned.text, plan.options.tool_thread))
         self._parser.may_call_hosted = host.calls_left > 0
         if not self._parser.calls:
-            self._ids[self._parser.text_end :] = [CALL, *ids]
-            self._parser.text_end = length = len(self._ids)
-            self._start_next_message()
-            self._usage.prompt += len(ids) + len(self._ids) - length
+            self._tape.add_result(ids)
         return returned
 
     def _leg_after_tool(self) -> TurnShape | None:
@@ -264,7 +215,7 @@ class _Turn:
         else:
             self._rescued = True
             parser.repairs.append((parser.position, Repair.EMPTY_TURN))
-        self._start_next_message()
+        self._tape.start_next_message()
         # With tools at hand, forcing the final channel after a lost call would invite an invented answer. It is the
         # last resort for a model that keeps reasoning because no grammar stops it.
         may_call = shape.tools and not (self._budget_cuts > 1 and shape.may_answer)

@@ -9,9 +9,9 @@ from starlette.responses import Response
 
 from gateway.api.delivery import COMMENT, Started, event_stream
 from gateway.api.fields import Json
+from gateway.api.responses.endings import ending_events, error_event
 from gateway.api.responses.job import Job
 from gateway.api.responses.running import Running
-from gateway.api.responses.writer import ending_events, error_event
 from gateway.errors import GatewayError
 from gateway.store.responses import RUNNING, Responses
 

@@ -15,12 +15,12 @@ from gateway.api.body import check_size, parse_body
 from gateway.api.delivery import KEEP_ALIVE_SECONDS, spawn
 from gateway.api.errors import as_gateway_error
 from gateway.api.fields import Json
+from gateway.api.responses.endings import error_event
 from gateway.api.responses.items import as_items
 from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.api.responses.steering import Steer, Steering, required_input
-from gateway.api.responses.writer import error_event
 from gateway.errors import GatewayError, InvalidRequest, Overloaded, Unsupported
 from gateway.identifiers import new_id
 from gateway.visit import Visit

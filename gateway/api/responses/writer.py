@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 
-from gateway.api.errors import error_body
 from gateway.api.fields import Json
 from gateway.api.logprobs import entries_of
 from gateway.api.responses import client_tools
 from gateway.api.responses.browsing import Citations
+from gateway.api.responses.endings import ending_events
 from gateway.api.responses.hosted_items import HOSTED_TYPES, RUNNING_EVENTS, Hosted
 from gateway.api.responses.items import new_item_id
 from gateway.api.responses.toolset import Toolset
@@ -236,19 +236,6 @@ class ResponseWriter:
     def _finish_item(self, item: Json) -> None:
         self._emit("response.output_item.done", output_index=len(self.response["output"]), item=item)
         self.response["output"].append(item)
-
-
-def ending_events(response: Json, number: int, error: GatewayError | None = None) -> list[Json]:
-    """The last events of a stream, from its response. No event is named for a cancelled one."""
-    kind = "incomplete" if response["status"] == "cancelled" else response["status"]
-    errors = [error_event(error or GatewayError(response["error"]["message"]), number)] if kind == "failed" else []
-    return [*errors, {"type": f"response.{kind}", "sequence_number": number + len(errors), "response": response}]
-
-
-def error_event(error: GatewayError, number: int) -> Json:
-    """The SDK's type is flat, but clients report only the nested form."""
-    nested = error_body(error)
-    return {**nested["error"], **nested, "type": "error", "status": error.status, "sequence_number": number}
 
 
 def usage_of(usage: Usage) -> Json:
