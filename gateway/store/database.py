@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,12 +25,26 @@ _MIGRATION_LOCK = 0x6861726D6F6E79
 _BUSY_SECONDS, _PATIENCE_SECONDS = 5, 20
 # After a failure to connect, the jobs that queued up behind it fail at once.
 _PAUSE_SECONDS = 0.5
+# How long work that is under way waits for a store that is down.
+OUTAGE_SECONDS = 60
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
     "tcp_user_timeout": "10000",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
 }
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Sits out a restart of the database. An attempt that failed may have been committed all the same."""
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return await attempt()
+        except StoreUnavailable:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_PAUSE_SECONDS)
 
 
 class Database:

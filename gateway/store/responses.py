@@ -53,14 +53,17 @@ class Responses:
         await self._database.write(job)
 
     async def finish(self, origin: Origin, response: Json) -> bool:
-        """False if it was cancelled, deleted or given up for dead in the meantime."""
+        """False if it was cancelled, deleted or given up for dead in the meantime. After a failure, call again."""
+        state = self._state(response)
 
         def job(connection: Connection) -> bool:
-            if not connection.execute(_update_running(response["id"]).values(self._state(response))).rowcount:
-                # Its turn may have sealed reasoning after it was deleted.
-                if connection.scalar(select(responses.c.id).where(responses.c.id == response["id"])) is None:
+            if not connection.execute(_update_running(response["id"]).values(state)).rowcount:
+                body = connection.scalar(select(responses.c.body).where(responses.c.id == response["id"]))
+                if body is None:
+                    # Its turn may have sealed reasoning after it was deleted.
                     remove(connection, [response["id"]])
-                return False
+                # The connection may have broken between an earlier commit and its confirmation.
+                return bool(body == state["body"])
             self._add_output(connection, origin, response)
             return True
 

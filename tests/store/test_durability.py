@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 import stat
+import sys
 import threading
 import time
 from pathlib import Path
@@ -18,12 +19,13 @@ from alembic.migration import MigrationContext
 
 from gateway.settings import Settings
 from gateway.store import tables
+from gateway.store.responses import Origin
 from gateway.store.retention import purge
 from gateway.store.store import Store
 from tests.support.engine import Say
 from tests.support.gateway import Gateway, events_in, wait_for
 from tests.support.harmony import DATA, THOUGHT, answer, call, tool
-from tests.support.responses import added_up, function
+from tests.support.responses import added_up, function, texts
 from tests.support.stores import SECRET, Site
 
 
@@ -148,6 +150,15 @@ def works_without_the_store(gateway, engine):
     assert gateway.respond(stream=True, store=False)["status"] == "completed"
 
 
+@contextlib.contextmanager
+def outage(postgres):
+    postgres.stop()
+    try:
+        yield
+    finally:
+        postgres.start()
+
+
 def test_a_lost_database(postgres, engine):
     site = Site(engine, postgres.new_database())
     with site.replica() as gateway:
@@ -155,16 +166,40 @@ def test_a_lost_database(postgres, engine):
         engine.say(Say(answer(" word" * 100), pace=0.03))
         background = gateway.respond(background=True)["id"]
         with gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught:
-            postgres.stop()
-            try:
-                assert "store is unavailable" in added_up(events_in(caught.read().decode())[:-1])["error"]["message"]
+            with outage(postgres):
+                wait_for(lambda: engine.open_replies == 0)
                 works_without_the_store(gateway, engine)
                 with site.replica() as late:
                     assert late.chat()["content"] == "Hello."
-            finally:
-                postgres.start()
+            after = added_up(events_in(caught.read().decode())[:-1])
+        assert (after["status"], texts(after)) == ("completed", [" word" * 100])
         wait_for(lambda: gateway.http.get(f"/v1/responses/{background}").json().get("status") == "completed")
-        assert gateway.responses("GET", f"/{before['id']}") == before
+        for response in (before, after):
+            assert gateway.responses("GET", f"/{response['id']}") == response
+
+
+def test_a_stream_does_not_wait_for_the_database_for_ever(postgres, engine):
+    impatient = "import gateway.cli, gateway.store.database as d; d.OUTAGE_SECONDS = 0; gateway.cli.main()"
+    flags = ("--backend", engine.url, "--store", postgres.new_database(), "--secret", SECRET)
+    engine.say(Say(answer(" word" * 100), pace=0.03))
+    with (
+        Gateway(*flags, command=(sys.executable, "-c", impatient)) as gateway,
+        gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught,
+        outage(postgres),
+    ):
+        assert "store is unavailable" in added_up(events_in(caught.read().decode())[:-1])["error"]["message"]
+
+
+def test_an_end_that_was_stored_but_not_confirmed_can_be_stored_again(new_site):
+    origin, running = Origin("owner", []), {"id": "resp_1", "status": "in_progress", "output": []}
+    ended = running | {"status": "completed", "output": [{"id": "msg_1", "type": "message"}]}
+
+    async def finish_thrice(store):
+        await store.responses.add(origin, running)
+        results = [await store.responses.finish(origin, end) for end in (ended, ended, ended | {"status": "failed"})]
+        return results, await store.responses.get("owner", "resp_1")
+
+    assert with_store(new_site(), finish_thrice) == ([True, True, False], ended)
 
 
 def test_a_locked_database_is_an_error_and_no_hang(postgres, engine):
@@ -211,6 +246,6 @@ def test_a_store_of_each_released_format_opens_whole(engine, tmp_path, folder):
     with site.replica() as gateway:
         for path, expected in saved["pages"].items():
             assert gateway.http.get(path).text == expected
-        for request, texts in saved["prompts"]:
+        for request, parts in saved["prompts"]:
             gateway.respond(**request)
-            assert all(text in engine.prompt() for text in texts)
+            assert all(part in engine.prompt() for part in parts)

@@ -11,13 +11,12 @@ from gateway.api.delivery import KEEP_ALIVE_SECONDS, Started, spawn
 from gateway.api.fields import Json
 from gateway.api.responses.job import Job
 from gateway.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
+from gateway.store.database import patiently
 from gateway.store.responses import Responses
 
 _RENEW_SECONDS = 1
 # A background response's events are written in runs, never one by one.
 _FLUSH_SECONDS = 0.2
-# How long a finished background response waits for a store that is down.
-_SAVE_ATTEMPTS = 60
 _SETTLE_SECONDS = 3
 
 
@@ -69,7 +68,7 @@ class Running:
                     job.fail(error)
                 try:
                     # The client hears of the end only once it is durable.
-                    await job.record_end()
+                    await patiently(job.record_end)
                     is_recorded = True
                 except GatewayError as error:
                     job.fail(error)
@@ -79,7 +78,7 @@ class Running:
                 if job.origin and not is_recorded:
                     if writer.is_running:
                         writer.abandon(None)
-                    spawn(self._save(job, attempts=1), self._tasks)
+                    spawn(self._try_to_save(job), self._tasks)
 
     async def start_in_background(self, job: Job, *, live: bool) -> Json:
         if len(self._producers) >= limits.BACKGROUND_RESPONSES:
@@ -107,7 +106,8 @@ class Running:
             if producer.cancelled():
                 # Where it was cancelled or deleted instead, the store takes no further write.
                 job.fail(ShuttingDown())
-            await self._save(job, _SAVE_ATTEMPTS, pending)
+            with contextlib.suppress(GatewayError):
+                await patiently(lambda: self._save(job, pending))
         finally:
             producer.cancel()
             self._leased.discard(job.id)
@@ -120,21 +120,20 @@ class Running:
             self.stop(job.id)
         del pending[: len(run)]
 
-    async def _save(self, job: Job, attempts: int, pending: list[Json] | None = None) -> None:
+    async def _save(self, job: Job, pending: list[Json]) -> None:
         """If this never succeeds, the lease runs out and the response counts as failed."""
-        for left in reversed(range(attempts)):
-            try:
-                if pending:
-                    await self._flush(job, pending)
-                await job.record_end()
-                return
-            except StoreUnavailable:
-                await asyncio.sleep(1 if left else 0)
-            except NotFound as error:
-                # Its conversation was deleted.
-                job.fail(error)
-            except GatewayError:
-                return
+        if pending:
+            await self._flush(job, pending)
+        try:
+            await job.record_end()
+        except NotFound as error:
+            # Its conversation was deleted.
+            job.fail(error)
+            await job.record_end()
+
+    async def _try_to_save(self, job: Job) -> None:
+        with contextlib.suppress(GatewayError):
+            await self._save(job, [])
 
 
 async def _produce(job: Job, live: bool, pending: list[Json]) -> None:
