@@ -22,15 +22,24 @@ def llama_server():
     return program
 
 
+@contextlib.contextmanager
 def llama(model, *flags):
+    with llama_process(model, *flags) as (url, _):
+        yield url
+
+
+def llama_process(model, *flags):
+    """Gives the URL and the process."""
     port = str(free_port())
     command = [llama_server(), "-m", model, "-a", "tiny", "--host", "127.0.0.1", "--port", port, *LLAMA_FLAGS, *flags]
     return _serving(command, port, Path(f"{model}.{port}.log"))
 
 
+@contextlib.contextmanager
 def vllm(folder):
     port = str(free_port())
-    return _serving([ROOT / "scripts/run-vllm-cpu", VLLM_ENV, folder, port], port, Path(f"{folder}.log"))
+    with _serving([ROOT / "scripts/run-vllm-cpu", VLLM_ENV, folder, port], port, Path(f"{folder}.log")) as (url, _):
+        yield url
 
 
 @contextlib.contextmanager
@@ -45,6 +54,6 @@ def _serving(command, port, log):
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             wait_for(is_up, 300)
-            yield url
+            yield url, process
         finally:
             process.terminate()
