@@ -104,6 +104,9 @@ class Route:
         if not any(backend.current for backend in left):
             await first_to_answer(left, Backend.engine)
         fit = [each for each in left if each.is_up] or [each for each in left if each.current] or left
+        if self._lost:
+            # If the next engine gives it no token, the request takes the blame.
+            fit = [each for each in fit if not each.traffic.has_fallen_silent()] or fit
         loads = [backend.traffic.load.total() for backend in fit]
         usual = _SPILL_FACTOR * sum(loads) / len(loads) + _SPILL_SLACK
         shares = [load / (backend.slots or usual) for backend, load in zip(fit, loads, strict=True)]

@@ -46,6 +46,10 @@ class Traffic:
         self._replies.remove(reply)
         self.load.add(-1)
 
+    def has_fallen_silent(self) -> bool:
+        """It owes tokens and has lately sent none, though perhaps not yet for long enough to count as stalled."""
+        return self._silence > 0 and any(reply.tokens and reply.is_waiting for reply in self._replies)
+
     async def cut_stalled(self, elapsed: float, stall_seconds: float, is_healthy: bool) -> None:
         """Silence is counted here, now and then, since a timer for each read would cost a tenth of a token."""
         self._silence = 0.0 if self.has_spoken else self._silence + elapsed

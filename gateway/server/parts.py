@@ -79,6 +79,8 @@ def _listen(settings: Settings) -> socket.socket:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise StartError(f"can't listen on host {settings.host}, port {settings.port}: {error}") from None
+    # Or making a copy of it would set it to block, under workers that are accepting already.
+    listener.setblocking(False)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAF_CLIENT_SECONDS * 1000)
     return listener

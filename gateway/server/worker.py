@@ -21,6 +21,8 @@ from gateway.turn.admission import Admission
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After the drain, for open replies to be told that it is over.
 _LAST_WORDS_SECONDS = 1
+# uvloop accepts one connection for each descriptor and turn of the loop, and a busy loop turns a few times a second.
+_LISTENER_COPIES = 31
 
 
 class _Server(uvicorn.Server):
@@ -88,7 +90,8 @@ async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
         )
         server = _Server(config, parts.admission, service.running, settings.drain_seconds)
         server.take_signals()
-        jobs = [server.serve([parts.listener]), parts.fleet.watch(), store.maintain(), service.running.keep_leases()]
+        listeners = [parts.listener, *(parts.listener.dup() for _ in range(_LISTENER_COPIES))]
+        jobs = [server.serve(listeners), parts.fleet.watch(), store.maintain(), service.running.keep_leases()]
         tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]
         done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in running:
