@@ -1,0 +1,1 @@
+"""Many open streams, while engines, a replica and the database fail."""

@@ -1,0 +1,31 @@
+"""Keeps streams open while engines, a replica and the database fail. Exits with 1 on a breach.
+
+Usage, after `make test`: .venv/bin/python -m benchmarks.faults [--minutes 10] [--streams 1000]
+"""
+
+import argparse
+import signal
+import sys
+
+from benchmarks.faults.run import Scale, run
+from tests.support.postgres import Postgres
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--streams", type=int, default=Scale.streams)
+    arguments = parser.parse_args()
+    seconds = 60 * arguments.minutes
+    rounds = max(1, round(seconds / Scale.round_seconds))
+    # PostgreSQL is no child of this process, and would outlive it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with Postgres() as postgres:
+        figures = run(postgres, Scale(arguments.streams, rounds, seconds / rounds))
+    print(figures.table())
+    return 1 if figures.breaches() else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
