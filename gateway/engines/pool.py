@@ -15,6 +15,8 @@ from gateway.ledger import Ledger
 # An engine with no known number of slots is overloaded at this many times the mean load, plus a few.
 _SPILL_FACTOR, _SPILL_SLACK = 1.25, 4
 _MOST_ENGINES_LOST = 3
+# After this long a request may go back to an engine that failed under it, as in a rolling restart.
+_SHUN_SECONDS = 30
 _QUARANTINE_SECONDS, _QUARANTINE_PLACES = 300, 256
 
 
@@ -89,7 +91,8 @@ class Route:
             key = affinity()
             self._backends = sorted(pool.backends, key=lambda each: hashlib.sha256(key + each.url.encode()).digest())
         self._on_harm = on_harm
-        self._lost: set[Backend] = set()
+        self._losses = 0
+        self._shunned_until: dict[Backend, float] = {}
         self._is_harmful = False
 
     async def pick(self, unwilling: set[Backend], previous: Backend | None) -> tuple[Backend, Engine]:
@@ -104,7 +107,7 @@ class Route:
         if not any(backend.current for backend in left):
             await first_to_answer(left, Backend.engine)
         fit = [each for each in left if each.is_up] or [each for each in left if each.current] or left
-        if self._lost:
+        if self._losses:
             # If the next engine gives it no token, the request takes the blame.
             fit = [each for each in fit if not each.traffic.has_fallen_silent()] or fit
         loads = [backend.traffic.load.total() for backend in fit]
@@ -115,7 +118,7 @@ class Route:
 
     def may_leave(self, backend: Backend, gave_tokens: bool) -> bool:
         """Whether a reply that is silent would get another engine. One that may be only slow keeps its last chance."""
-        has_chances = len(self._lost) + 1 < _MOST_ENGINES_LOST if gave_tokens else not self._lost
+        has_chances = self._losses + 1 < _MOST_ENGINES_LOST if gave_tokens else not self._losses
         return has_chances and any(other.is_up for other in self._left({backend}))
 
     def failed(self, backend: Backend, error: GatewayError, unwilling: set[Backend], *, gave_tokens: bool) -> None:
@@ -124,9 +127,10 @@ class Route:
             backend.take_out(error)
         if isinstance(error, EngineUnavailable) and not (gave_tokens or isinstance(error, EngineHungUp)):
             unwilling.add(backend)
-        elif backend not in self._lost:
-            self._lost.add(backend)
-            if len(self._lost) >= _MOST_ENGINES_LOST or (len(self._lost) > 1 and not gave_tokens):
+        elif backend in self._left(set()):
+            self._losses += 1
+            self._shunned_until[backend] = time.monotonic() + _SHUN_SECONDS
+            if self._losses >= _MOST_ENGINES_LOST or (self._losses > 1 and not gave_tokens):
                 self._is_harmful = True
                 self._on_harm()
         if self._is_harmful:
@@ -135,4 +139,5 @@ class Route:
             raise error
 
     def _left(self, unwilling: set[Backend]) -> list[Backend]:
-        return [backend for backend in self._backends if backend not in self._lost and backend not in unwilling]
+        now = time.monotonic()
+        return [each for each in self._backends if each not in unwilling and self._shunned_until.get(each, 0) <= now]

@@ -5,11 +5,15 @@ import contextlib
 import re
 import signal
 import socket
+import types
+
+import pytest
 
 from gateway.engines.backend import Backend
+from gateway.engines.batching import Crowd
 from gateway.engines.pool import Pool, Route
-from gateway.engines.traffic import Reply
-from gateway.errors import EngineLost
+from gateway.engines.traffic import Reply, Traffic
+from gateway.errors import EngineLost, HarmfulRequest
 from gateway.ledger import Ledger
 from gateway.settings.tables import EngineSettings
 from tests.support.gateway import Gateway, wait_for
@@ -26,7 +30,7 @@ def test_a_reply_that_has_lost_its_engine_avoids_one_that_has_fallen_silent():
 
     async def scenario():
         engines = [EngineSettings(url=f"http://127.0.0.1:{port}") for port in (1, 2, 3)]
-        pool = Pool("model", [Backend(engine, None, Ledger(), 30, False) for engine in engines])
+        pool = Pool("model", [Backend(engine, None, Traffic(Ledger(), Crowd()), 30, False) for engine in engines])
         for backend in pool.backends:
             backend.current = object()
         usual = await second_engine(pool)
@@ -37,6 +41,26 @@ def test_a_reply_that_has_lost_its_engine_avoids_one_that_has_fallen_silent():
         await usual.traffic.cut_stalled(1, 30, True)
         assert await second_engine(pool) is not usual
 
+    asyncio.run(scenario())
+
+
+def test_a_long_reply_may_go_back_to_an_engine_that_has_restarted(monkeypatch):
+    async def scenario():
+        engines = [EngineSettings(url=f"http://127.0.0.1:{port}") for port in (1, 2)]
+        pool = Pool("model", [Backend(engine, None, Traffic(Ledger(), Crowd()), 30, False) for engine in engines])
+        route, backend, used = Route(pool, lambda: b"", lambda: None), None, []
+        with pytest.raises(HarmfulRequest):
+            while True:
+                for each in pool.backends:
+                    each.current = object()
+                backend, _ = await route.pick(set(), backend)
+                used.append(backend)
+                clock.now += 60
+                route.failed(backend, EngineLost("Restarting."), set(), gave_tokens=True)
+        assert used[0] is used[2] is not used[1] and len(used) == 3
+
+    clock = types.SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("gateway.engines.pool.time", clock)
     asyncio.run(scenario())
 
 

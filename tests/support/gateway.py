@@ -15,6 +15,7 @@ import openai
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forked import Forked
 from tests.support.responses import added_up, checked_response
 
 COMMAND = str(Path(sys.executable).with_name("harmony-gateway"))
@@ -38,11 +39,23 @@ def clean_environment(**more):
     return {name: value for name, value in os.environ.items() if not name.startswith("HARMONY_GATEWAY_")} | more
 
 
+def start(command, **options):
+    """The tests fork the installed command. Benchmarks, and tests that name another command, really run it."""
+    is_forked = command[0] == COMMAND and "PYTEST_VERSION" in os.environ
+    return (Forked if is_forked else subprocess.Popen)(command, **options)
+
+
 def run_command(*arguments, **environment):
     command = [COMMAND, *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
         environment = clean_environment(HARMONY_GATEWAY_STORE=f"{folder}/store", **environment)
-        return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
+        with outputs[0].open("w") as stdout, outputs[1].open("w") as stderr:
+            process = start(command, stdout=stdout, stderr=stderr, env=environment)
+        try:
+            return subprocess.CompletedProcess(command, process.wait(240), *(file.read_text() for file in outputs))
+        finally:
+            process.kill()
 
 
 class Gateway:
@@ -53,7 +66,7 @@ class Gateway:
             flags = (*flags, "--config", "gateway.toml")
         self._log = Path(self._folder.name, "log")
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
+            self.process = start(
                 [*command, "serve", "--port", "0", *map(str, flags)],
                 stdout=log,
                 stderr=log,

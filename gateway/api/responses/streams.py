@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import partial
 
 import msgspec
 from starlette.responses import Response
@@ -13,6 +14,7 @@ from gateway.api.responses.endings import ending_events, error_event
 from gateway.api.responses.job import Job
 from gateway.api.responses.running import Running
 from gateway.errors import GatewayError
+from gateway.store.database import patiently
 from gateway.store.responses import RUNNING, Responses
 
 _encode = msgspec.json.Encoder().encode
@@ -51,9 +53,10 @@ async def stored_stream(responses: Responses, owner: str, response_id: str, firs
 
     async def chunks() -> AsyncGenerator[bytes]:
         nonlocal number
-        response, quiet_polls = await responses.get(owner, response_id), 0
+        load = partial(responses.get, owner, response_id)
+        response, quiet_polls = await patiently(load), 0
         while True:
-            events, total = await responses.events_from(response_id, number)
+            events, total = await patiently(partial(responses.events_from, response_id, number))
             number += len(events)
             yield _framed(events)
             if response["status"] != RUNNING:
@@ -62,7 +65,7 @@ async def stored_stream(responses: Responses, owner: str, response_id: str, firs
                 continue
             quiet_polls = 0 if events else quiet_polls + 1
             if quiet_polls % _POLLS_PER_STATUS == 1:
-                response = await responses.get(owner, response_id)
+                response = await patiently(load)
             if response["status"] == RUNNING:
                 await asyncio.sleep(_POLL_SECONDS)
         opening = [] if total else [{"type": "response.created", "sequence_number": 0, "response": response}]
