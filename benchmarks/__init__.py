@@ -1,0 +1,1 @@
+"""What the gateway costs. See `python -m benchmarks --help`."""

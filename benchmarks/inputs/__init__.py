@@ -1,0 +1,1 @@
+"""What the workloads send, and what the engine is told to say."""

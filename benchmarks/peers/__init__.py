@@ -1,0 +1,1 @@
+"""Other Harmony front ends, and the scripted engines that speak their protocols."""
