@@ -77,8 +77,8 @@ class Cluster(contextlib.ExitStack):
             self._figures.errors[
                 "a replica logged " + re.search("(Traceback|Unexpected).{0,2000}", str(error), re.S)[0]
             ] += 1
-        if replica.process.returncode:
-            self._figures.errors[f"a replica ended with status {replica.process.returncode}"] += 1
+        if replica.process.poll():
+            self._figures.errors[f"a replica ended with status {replica.process.poll()}"] += 1
 
     def _retire_all(self):
         with contextlib.ExitStack() as stack:

@@ -14,7 +14,8 @@ from gateway.harmony.markers import FIRST_SPECIAL, spelling
 
 VOCABULARY_FILE = Path(__file__).parent / "vocabulary" / "o200k_base.tiktoken"
 
-_SLICE_CHARS = 100_000
+# A slice takes a millisecond or two. It is longer only where the text has no border to cut at.
+_SLICE_CHARS, _LONGEST_SLICE_CHARS = 12_000, 100_000
 # Matches up to the last place where o200k always splits: between a letter or digit and a space or separator.
 _TO_LAST_BORDER = re.compile(r".*[^\W_](?=[ \n,.\"\u3002\uff0c])", re.DOTALL)
 _loading = threading.Lock()
@@ -44,15 +45,18 @@ def load() -> fastokens.Tokenizer:
 
 
 def encode_in_slices(text: str) -> Iterator[list[int]]:
-    """Lets a caller give up on an oversized text early, or let others run. A slice takes about a millisecond.
+    """Lets a caller give up on an oversized text early, or let others run.
 
     The ids are those of the uncut text, unless a whole slice holds no word border; they always spell the same text.
     """
     start = 0
     while start < len(text):
-        end = start + _SLICE_CHARS
-        if end < len(text) and (border := _TO_LAST_BORDER.match(text, start, end)):
-            end = border.end()
+        for end in (start + _SLICE_CHARS, start + _LONGEST_SLICE_CHARS):
+            if end >= len(text):
+                break
+            if border := _TO_LAST_BORDER.match(text, start, end):
+                end = border.end()
+                break
         yield load().encode_ordinary(text[start:end]).ids
         start = end
 
