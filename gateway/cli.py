@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 import threading
 import typing
 from collections.abc import Iterable
@@ -23,6 +24,11 @@ _RENDER_SETTINGS = ("date", "reasoning_effort", "call_header", "context_length")
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("gateway").setLevel(logging.INFO)
+    if sys.argv[1:2] == ["serve"]:
+        from gateway.harmony import tokenizer
+
+        # It needs no GIL, so it runs beside the imports, which take about as long.
+        threading.Thread(target=tokenizer.load, daemon=True).start()
     group = click.Group("harmony-gateway", _commands(), help="Serves gpt-oss behind the OpenAI API.")
     try:
         click.version_option(package_name="harmony-gateway")(group)()
@@ -73,16 +79,11 @@ def _commands() -> list[click.Command]:
 def _serve(**flags: Any) -> None:
     settings = _settings(flags)
     from gateway.harmony import tokenizer
-
-    # It needs no GIL, so it runs beside the imports, which take about as long.
-    loading = threading.Thread(target=tokenizer.load, daemon=True)
-    loading.start()
     from gateway.harmony.layouts import layouts
     from gateway.server.supervisor import serve
 
     layouts()
-    tokenizer.token_bytes()
-    loading.join()
+    tokenizer.load()
     serve(settings)
 
 

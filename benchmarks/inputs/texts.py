@@ -9,6 +9,7 @@ from pydoc_data.topics import topics
 
 from benchmarks.rig.processes import Failure
 from gateway.harmony import tokenizer
+from gateway.harmony.markers import FIRST_SPECIAL
 
 _SENTENCES = [
     "The harbour town woke slowly, and the first boats were already past the breakwater.",
@@ -70,7 +71,9 @@ def _manual():
 
 @functools.cache
 def _chinese_words():
-    words = (token.decode(errors="replace") for token in tokenizer.token_bytes() if len(token) in (3, 6))
+    words = (
+        token.decode(errors="replace") for token in map(tokenizer.spell, range(FIRST_SPECIAL)) if len(token) in (3, 6)
+    )
     return [word for word in words if re.fullmatch("[\u4e00-\u9fff]+", word)]
 
 

@@ -55,7 +55,7 @@ class Engine:
 
 
 def main(port, script_file, wire):
-    tokenizer.token_bytes()
+    tokenizer.spellings()
     # A full collection would show as a stall of the front end.
     gc.freeze()
     app = web.Application(client_max_size=2**26)

@@ -14,7 +14,10 @@ from gateway.errors import InvalidRequest, TooLarge
 class RequestModel(BaseModel):
     """Unknown fields are ignored, since clients send many."""
 
-    model_config = ConfigDict(allow_inf_nan=False, cache_strings="keys", use_attribute_docstrings=True)
+    # Building each nested model's own validator, which nothing uses, would slow the start.
+    model_config = ConfigDict(
+        defer_build=True, allow_inf_nan=False, cache_strings="keys", use_attribute_docstrings=True
+    )
 
 
 Model = TypeVar("Model", bound=RequestModel)

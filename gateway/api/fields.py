@@ -58,8 +58,8 @@ class StructuredOutputs(RequestModel):
 
 
 class GenerationRequest(RequestModel):
-    # Some of the other fields must be refused by name.
-    model_config = ConfigDict(extra="allow")
+    # Some of the other fields must be refused by name. Built at the start, or the first request would hold up others.
+    model_config = ConfigDict(extra="allow", defer_build=False)
 
     model: str | None = None
     stream: bool | None = None

@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_DETECTIONS = 30
 # A stalled engine may still pass health checks, so it sits out: twice as long each time that it stalls again soon.
 _SHORTEST_BENCH_SECONDS, _LONGEST_BENCH_SECONDS = 10, 320
 _NO_REUSE = (
-    ". Its prompt reuse is off, because there are several keys and llama.cpp has no cache salt. "
+    "Its prompt reuse is off, because there are several keys and llama.cpp has no cache salt. "
     "If their holders trust each other, set trust_keys."
 )
 
@@ -123,8 +123,11 @@ class Backend:
         about = found.description
         version = about.version or "of unknown version"
         details = f"{found.kind} {version}, model {about.model}, context {about.context_length}"
-        caveat = _NO_REUSE if self._tenants_are_apart and isinstance(found, LlamaCpp) else ""
-        self._report(logging.WARNING if caveat else logging.INFO, f"Engine ready: {details}, at {self.url}{caveat}")
+        caveat = _NO_REUSE if self._tenants_are_apart and isinstance(found, LlamaCpp) else about.advice
+        self._report(
+            logging.WARNING if caveat else logging.INFO,
+            f"Engine ready: {details}, at {self.url}. {caveat}".rstrip(". "),
+        )
         self._detected_at = time.monotonic()
         self.current = self.last_seen = found
         return found

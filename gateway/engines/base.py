@@ -59,6 +59,8 @@ class Description(Struct, frozen=True):
     version: str | None = None
     # How many replies it generates at once, where it says so.
     slots: int | None = None
+    # For the operator, about a flag that it lacks.
+    advice: str = ""
 
 
 class FrameReader(Protocol):
@@ -109,6 +111,7 @@ class Engine(ABC):
             async with reply.deadline:
                 body = msgspec.json.encode(self.body(generation))
                 response = reply.response = await self.connection.post(self.path, body, reuse=self.reuses_connections)
+                del body
             if not (generation.stream or self.always_streams):
                 read(await self.connection.read(response), batch := Batch())
                 finished, traffic.has_spoken, reply.is_waiting = batch.finish is not None, True, False

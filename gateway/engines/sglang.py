@@ -21,6 +21,7 @@ from gateway.harmony.markers import START, STOPS, spelling
 
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
 _FIRST_WITH_SAFE_TOKEN_TAGS = (1, 0, 1)
+_CUMULATIVE = "Start it with --incremental-streaming-output: each frame now repeats the whole reply."
 
 
 class _Finish(Struct):
@@ -63,7 +64,8 @@ class Sglang(Engine):
         info = await connection.ask("/server_info") or await connection.ask("/get_server_info") or {}
         # The KV cache may hold less than the model's context.
         lengths = [length for length in (card.get("max_model_len"), info.get("max_req_input_len")) if length]
-        return Description(card["id"], min(lengths, default=None), info.get("version"))
+        advice = _CUMULATIVE if info.get("incremental_streaming_output") is False else ""
+        return Description(card["id"], min(lengths, default=None), info.get("version"), advice=advice)
 
     def grammar_format(self) -> GrammarFormat:
         return "tag-by-id" if (self.release() or ()) >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"

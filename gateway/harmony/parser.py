@@ -37,7 +37,6 @@ class Parser:
         self._one_call = one_call
         self._hosted = hosted
         self.may_call_hosted = True
-        self._bytes = tokenizer.token_bytes()
 
         self.done = False
         # Those for the client, and the name of one that the gateway is to run now.
@@ -77,11 +76,12 @@ class Parser:
     def feed(self, ids: Sequence[int]) -> list[Event]:
         events = self._events = []
         run: list[bytes] = []
+        spelled, starts = tokenizer.spellings()
         for token in ids:
             if self.done:
                 break
             if 0 <= token < FIRST_SPECIAL:
-                run.append(self._bytes[token])
+                run.append(spelled[starts[token] : starts[token + 1]])
                 continue
             if run:
                 self._take_run(run)

@@ -42,7 +42,7 @@ class Draft(Struct):
 class Renderer:
     def __init__(self, call_header: framing.CallHeader) -> None:
         self._call_header = call_header
-        self._cache: Cache[tuple[str, Entry | Developer], PackedIds] = Cache(megabytes=64)
+        self._cache: Cache[tuple[str, Entry | Developer], PackedIds] = Cache(megabytes=24)
         self._headers: Cache[tuple[str, str, str | None, bool, bool], PackedIds] = Cache(megabytes=4)
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
 

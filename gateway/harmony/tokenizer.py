@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import threading
+from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -22,10 +23,15 @@ _loading = threading.Lock()
 
 
 @functools.cache
-def token_bytes() -> list[bytes]:
-    """The bytes of each ordinary token, by id. The file is in rank order."""
+def spellings() -> tuple[bytes, "array[int]"]:
+    """The bytes of all ordinary tokens in a row, and where each begins. As 200,000 objects they would take 10 MB."""
+    text, starts = bytearray(), array("I", [0])
     with VOCABULARY_FILE.open("rb") as lines:
-        return [binascii.a2b_base64(line.partition(b" ")[0]) for line in lines]
+        # The file is in rank order.
+        for line in lines:
+            text += binascii.a2b_base64(line.partition(b" ")[0])
+            starts.append(len(text))
+    return bytes(text), starts
 
 
 @functools.cache
@@ -66,7 +72,8 @@ def encode(text: str) -> list[int]:
 
 
 def spell(token: int) -> bytes:
-    return token_bytes()[token] if 0 <= token < FIRST_SPECIAL else spelling(token).encode()
+    text, starts = spellings()
+    return text[starts[token] : starts[token + 1]] if 0 <= token < FIRST_SPECIAL else spelling(token).encode()
 
 
 def decode(ids: Iterable[int]) -> str:

@@ -74,3 +74,12 @@ def test_backend_keys_and_tls(tmp_path):
         with Gateway("--backend", engine.url, "--backend-ca", ca, "--backend-key", "engine-secret") as gateway:
             assert gateway.chat(stream=True)["content"] == "Hello."
             assert "engine-secret" not in gateway.log()
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_an_sglang_that_repeats_itself_is_reported(incremental):
+    with ScriptedEngine("sglang") as engine:
+        engine.pages["/server_info"]["incremental_streaming_output"] = incremental
+        with Gateway("--backend", engine.url) as gateway:
+            gateway.wait_until_ready()
+            assert ("--incremental-streaming-output" in gateway.log()) != incremental

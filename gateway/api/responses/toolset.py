@@ -30,7 +30,7 @@ def qualified(name: str, namespace: str | None) -> str:
 
 class Toolset:
     def __init__(self, request: ResponsesRequest, items: Sequence[Json], offers: Mapping[int, Offer]) -> None:
-        self._request = request
+        self._choice, self._parallel = request.tool_choice, request.parallel_tool_calls is not False
         self.offers = list(offers.values())
         self._tools: dict[str, Tool] = {}
         self._declared: dict[str, Declared] = {}
@@ -67,7 +67,7 @@ class Toolset:
         return self._declared.get(name) or Declared("function", name)
 
     def choice(self) -> ToolChoice:
-        given, parallel = self._request.tool_choice, self._request.parallel_tool_calls is not False
+        given, parallel = self._choice, self._parallel
         if given is None or isinstance(given, str):
             return ToolChoice(frozenset() if given == "none" else None, given == "required", parallel)
         if given.type != "allowed_tools":

@@ -32,9 +32,8 @@ class ResponseWriter:
     def __init__(
         self, response: Json, toolset: Toolset, hosted: Hosted | None, seal: Callable[[str], str], open_responses: bool
     ) -> None:
-        self.response: Json = response | {"output": []}
+        self.response = response
         self.next_number = 0
-        self._opening = response
         self._toolset = toolset
         self._hosted = hosted
         self._seal = seal
@@ -57,12 +56,12 @@ class ResponseWriter:
         return bool(self.response["status"] == RUNNING)
 
     def opening(self) -> list[Json]:
-        self._emit("response.created", response=self._opening)
+        self._emit("response.created", response=self._as_opened())
         return self.keep_alive()
 
     def keep_alive(self) -> list[Json]:
         """Comments do not reset Codex's idle timer, but this event does."""
-        self._emit("response.in_progress", response=self._opening)
+        self._emit("response.in_progress", response=self._as_opened())
         return self._flush()
 
     def numbered(self, event: Json) -> Json:
@@ -120,6 +119,9 @@ class ResponseWriter:
         events = ending_events(self.response, self.next_number, self._error)
         self.next_number += len(events)
         return events
+
+    def _as_opened(self) -> Json:
+        return self.response | {"output": []}
 
     def _count(self, usage: Usage) -> None:
         for name in Usage.__struct_fields__:

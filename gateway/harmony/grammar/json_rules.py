@@ -59,6 +59,8 @@ class JsonRules:
         self._counter = itertools.count()
         self._definitions: dict[str, Rule] = {}
         self._schemas: dict[str, Schema] = {}
+        # A range of numbers takes hundreds of nodes.
+        self._numbers: dict[tuple[Any, ...], Rule] = {}
         # A surrogate may be escaped only as half of a pair.
         escape = r'\\(["\\/bfnrt]|u([0-9a-ce-fA-CE-F]H{3}|[dD][0-7]H{2}|[dD][89abAB]H{2}\\u[dD][c-fC-F]H{2}))'
         self.rules: dict[Rule, Node] = {
@@ -105,7 +107,10 @@ class JsonRules:
             case "string":
                 return _string(schema)
             case "number" | "integer":
-                return number(schema)
+                bounds = tuple(map(schema.get, ("type", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")))
+                if bounds not in self._numbers:
+                    self._numbers[bounds] = self._named(number(schema))
+                return self._numbers[bounds]
             case "boolean":
                 return choice("true", "false")
             case "null":
