@@ -1,5 +1,6 @@
 """What a message header means, however the model mangled it."""
 
+import functools
 import re
 import string
 from collections.abc import Collection, Sequence
@@ -13,6 +14,7 @@ from gateway.harmony.markers import CHANNEL, CONSTRAIN, START
 Segment = tuple[int, str]
 
 _BUILTINS = ("python", "browser.")
+_USUAL_CHARS = 24
 _KINDS = {"analysis": Kind.REASONING, "commentary": Kind.PREAMBLE, "final": Kind.ANSWER}
 _CHANNEL = re.compile(r"\s*+(analysis|commentary|final)")
 _CLEAN_CHANNEL = re.compile(r"(?:analysis|commentary|final)(?: |$)")
@@ -45,7 +47,19 @@ def is_from_another_role(segments: Sequence[Segment]) -> bool:
 
 
 def read_header(segments: Sequence[Segment], functions: Collection[str]) -> Header:
-    """A header that `<|message|>` has closed."""
+    """A header that `<|message|>` has closed. The result may be shared, and must not be changed."""
+    text = " ".join([text for _, text in segments])
+    # Most headers are the same few, and have nothing of a caller's in them.
+    is_usual = len(text) < _USUAL_CHARS and "to=" not in text
+    return _read_usual(tuple(segments)) if is_usual else _read(segments, functions)
+
+
+@functools.lru_cache(maxsize=64)
+def _read_usual(segments: Sequence[Segment]) -> Header:
+    return _read(segments, ())
+
+
+def _read(segments: Sequence[Segment], functions: Collection[str]) -> Header:
     header = _addressed(segments, [text for _, text in segments], functions)
     if header.kind is Kind.PREAMBLE and any(_CALL_TRACE.search(text) for _, text in segments):
         # A call that lost its recipient: its arguments are no text for the user.

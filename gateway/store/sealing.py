@@ -20,12 +20,16 @@ class Sealer:
     """The first secret seals; all of them open."""
 
     def __init__(self, server_secrets: Sequence[str]) -> None:
-        self._secrets = [secret.encode() for secret in server_secrets]
+        # Copying a keyed state costs a fraction of keying a new one.
+        self._keyed = [hmac.new(secret.encode(), digestmod="sha256") for secret in server_secrets]
 
     def derive(self, *context: str) -> list[bytes]:
         """256 bits for this context, from each secret."""
         label = "\0".join(context).encode()
-        return [hmac.digest(secret, label, "sha256") for secret in self._secrets]
+        states = [keyed.copy() for keyed in self._keyed]
+        for state in states:
+            state.update(label)
+        return [state.digest() for state in states]
 
     def seal(self, data: bytes, *context: str) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

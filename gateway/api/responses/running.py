@@ -96,7 +96,7 @@ class Running:
         producer, quiet_since = self._producers[job.id], time.monotonic()
         try:
             while not producer.done():
-                if time.monotonic() - quiet_since > KEEP_ALIVE_SECONDS and not pending:
+                if time.monotonic() - quiet_since > KEEP_ALIVE_SECONDS and not pending and job.writer.is_running:
                     pending += job.writer.keep_alive()
                 if pending:
                     quiet_since = time.monotonic()
