@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -52,13 +54,22 @@ def _advice(key: str, value: object) -> str:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise StartError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise StartError(f"can't read {file}: {error}{_culprit(text, str(error))}") from None
+    except OSError as error:
         raise StartError(f"can't read {file}: {error}") from None
     _refuse_unknown(values, list(Settings.model_fields), f"key in {file}:")
     return values
+
+
+def _culprit(text: str, message: str) -> str:
+    """A no-break space or a curly quote, as pasting leaves them, looks like the right character."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if character.isascii() else f"; there it has a {unicodedata.name(character, 'strange character').lower()}"
 
 
 def _refuse_unknown(names: Iterable[str], known: list[str], kind: str) -> None:

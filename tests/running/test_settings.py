@@ -49,6 +49,7 @@ def test_a_file_as_windows_saves_it(load):
         ({"text": "demo = true\nport = true"}, r"port in \S+gateway.toml"),
         ({"text": "demo = true\nport = "}, "line 2|end of document"),
         ({"text": "demo = true".encode("utf-16")}, "not UTF-8"),
+        ({"text": "demo =\u00a0true"}, "column 7.*no-break space"),
         ({"PROT": "1"}, "HARMONY_GATEWAY_PROT .did you mean HARMONY_GATEWAY_PORT"),
         ({"PORT": "high"}, "bad value for HARMONY_GATEWAY_PORT"),
         ({"flags": {"call_header": "x"}}, "--call-header: .*'plain'"),
