@@ -34,6 +34,8 @@ class TurnReport(Struct):
     # Each with the place among `ids` at which it was made.
     repairs: list[tuple[int, Repair]]
     finish: FinishReason | None = None
+    # No engine would run it.
+    was_refused: bool = False
 
 
 class ToolRun(Struct):
@@ -81,12 +83,12 @@ class Visit(Struct):
             self.at_end.pop()(self)
 
     def usage(self) -> Usage:
-        """Turns that share a prompt count it once, and a prompt that no engine answered does not count."""
+        """Turns that share a prompt count it once, and a prompt that no engine would run does not count."""
         total, prompts = Usage(), set()
         for turn in self.turns:
             total.completion += turn.usage.completion
             total.reasoning += turn.usage.reasoning
-            if turn.ids and id(turn.prompt) not in prompts:
+            if not turn.was_refused and id(turn.prompt) not in prompts:
                 prompts.add(id(turn.prompt))
                 total.prompt += turn.usage.prompt
                 total.cached += turn.usage.cached

@@ -38,6 +38,9 @@ class ErrorResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["visit"].error = self._error.code
+        if scope["visit"].tool_runs:
+            # A retry would run them again.
+            self._extra["x-should-retry"] = "false"
         body = scope["error_body"](self._error)
         await json_response(body, self._error.status, self._extra)(scope, receive, send)
 

@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.api.reception import visit_of
-from gateway.errors import Forbidden, ShuttingDown
+from gateway.errors import EngineUnavailable, Forbidden, ShuttingDown
 from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
 from gateway.turn.admission import Admission
 from gateway.turn.catalog import Catalog
@@ -24,7 +24,11 @@ def routes(catalog: Catalog, admission: Admission, metrics: Metrics) -> APIRoute
         """Some engine answers, and the gateway is not shutting down; 503 if not."""
         if admission.is_draining:
             raise ShuttingDown()
-        await catalog.check_ready()
+        try:
+            await catalog.check_ready()
+        except EngineUnavailable:
+            # Anyone may ask, and the cause names the engine's address.
+            raise EngineUnavailable("No engine answers; the gateway's log says why.") from None
         return {"status": "ready"}
 
     @router.get("/metrics")

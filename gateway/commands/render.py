@@ -14,6 +14,7 @@ from gateway.errors import GatewayError, StartError
 from gateway.ledger import Ledger
 from gateway.settings import Settings
 from gateway.store.store import Store
+from gateway.tools.toolbox import close_all
 from gateway.turn.admission import Admission
 from gateway.turn.catalog import Model
 from gateway.turn.plan import Planner
@@ -44,6 +45,7 @@ async def render_here(raw: bytes, dialect: Dialect | None, settings: Settings) -
             raise StartError(error.message + advice) from None
         finally:
             store.database.close()
+            await close_all(planner.servers)
 
 
 def render_at(url: str, key: str | None, raw: bytes, dialect: Dialect | None) -> Any:

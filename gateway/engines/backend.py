@@ -23,7 +23,8 @@ _ADAPTERS: dict[str, type[Engine]] = {adapter.kind: adapter for adapter in (Vllm
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 2, 1
 # It may have been replaced between two health checks.
 _SECONDS_BETWEEN_DETECTIONS = 30
-# A stalled engine may still pass health checks, so it sits out: twice as long each time that it stalls again soon.
+# An engine that stalls or keeps failing may still pass health checks, so it sits out, for longer each time.
+_FAILURES_TO_BENCH = 3
 _SHORTEST_BENCH_SECONDS, _LONGEST_BENCH_SECONDS = 10, 320
 _NO_REUSE = (
     "Its prompt reuse is off, because there are several keys and llama.cpp has no cache salt. "
@@ -54,6 +55,9 @@ class Backend:
         self._detected_at = 0.0
         self._benched_until = 0.0
         self._bench_seconds = 0.0
+        self._passes_checks = False
+        # Requests in a row that it has answered with an error and no token.
+        self.failures = 0
         self._last_report = ""
 
     @property
@@ -62,7 +66,8 @@ class Backend:
 
     @property
     def slots(self) -> int | None:
-        return self.settings.slots or (self.last_seen.description.slots if self.last_seen else None)
+        reported = self.last_seen.description.slots if self.last_seen else None
+        return self.settings.slots or (reported if isinstance(reported, int) else None)
 
     async def engine(self) -> Engine:
         return self.current or await self._detect()
@@ -76,7 +81,18 @@ class Backend:
         if self.current:
             self._report(logging.WARNING, f"Engine {self.url} is out. {error.message}")
         self.forget()
-        if isinstance(error, EngineStalled) and (now := time.monotonic()) >= self._benched_until:
+        if isinstance(error, EngineStalled):
+            self._bench()
+
+    def note_failure(self) -> None:
+        self.failures += 1
+        if self.failures >= _FAILURES_TO_BENCH:
+            # The engine's words may quote a request.
+            self._report(logging.WARNING, f"Engine {self.url} is out. It fails one request after another.")
+            self._bench()
+
+    def _bench(self) -> None:
+        if (now := time.monotonic()) >= self._benched_until:
             again = now < self._benched_until + _LONGEST_BENCH_SECONDS
             self._bench_seconds = min(2 * self._bench_seconds, _LONGEST_BENCH_SECONDS) if again else 0
             self._bench_seconds = self._bench_seconds or _SHORTEST_BENCH_SECONDS
@@ -90,8 +106,10 @@ class Backend:
             if is_due or self.current is None or not await self.connection.check_health(self.current.health_path):
                 await self._detect()
         except GatewayError as error:
+            self._passes_checks = False
             self.take_out(error)
             raise EngineUnavailable(error.message) from error
+        self._passes_checks = True
 
     async def watch_health(self) -> None:
         while True:
@@ -104,7 +122,7 @@ class Backend:
         while True:
             # Only the step counts, not the clock: a gateway that was held up must not blame its engines.
             await asyncio.sleep(step)
-            await self.traffic.cut_stalled(step, self._stall_seconds, self.current is not None)
+            await self.traffic.cut_stalled(step, self._stall_seconds, self._passes_checks)
 
     async def _detect(self) -> Engine:
         """Requests that arrive together share one attempt."""
@@ -117,9 +135,11 @@ class Backend:
     async def _detect_and_report(self) -> Engine:
         try:
             found = await self._identify()
-        except GatewayError as error:
-            self._report(logging.WARNING, f"Waiting for the engine. {error.message}")
-            raise EngineUnavailable(error.message) from error
+        except Exception as error:
+            odd = f"The server at {self.url} describes itself in an unknown form ({error!r})."
+            message = error.message if isinstance(error, GatewayError) else odd
+            self._report(logging.WARNING, f"Waiting for the engine. {message}")
+            raise EngineUnavailable(message) from error
         about = found.description
         version = about.version or "of unknown version"
         details = f"{found.kind} {version}, model {about.model}, context {about.context_length}"

@@ -7,15 +7,12 @@ from gateway.engines.backend import Backend
 from gateway.engines.batching import Crowd
 from gateway.engines.pool import Pool, Quarantine, first_to_answer
 from gateway.engines.traffic import Traffic
-from gateway.errors import GatewayError
+from gateway.errors import EngineUnavailable, GatewayError
 from gateway.ledger import Ledger
-from gateway.settings import Settings
+from gateway.settings import Settings, short_name
 from gateway.settings.tables import EngineSettings
 
-
-def short_name(name: str) -> str:
-    """`gpt-oss-20b` means `openai/gpt-oss-20b`."""
-    return name.rpartition("/")[2]
+_SECONDS_FOR_STRANGERS = 1
 
 
 class Fleet:
@@ -64,8 +61,16 @@ class Fleet:
 
     async def meet_strangers(self) -> GatewayError | None:
         """Asks the engines that have never answered. Returns why one of them still has not."""
-        strangers = [backend for backend in self.backends if not backend.last_seen]
-        results = await asyncio.gather(*(backend.engine() for backend in strangers), return_exceptions=True)
+        asking = [backend.engine() for backend in self.backends if not backend.last_seen]
+        if not asking:
+            return None
+        # One that is frozen must not hold up a gateway that has others.
+        has_others = len(asking) < len(self.backends)
+        try:
+            async with asyncio.timeout(_SECONDS_FOR_STRANGERS if has_others else None):
+                results = await asyncio.gather(*asking, return_exceptions=True)
+        except TimeoutError:
+            return EngineUnavailable("An engine has not answered yet.")
         return next((result for result in results if isinstance(result, GatewayError)), None)
 
     async def check(self) -> None:

@@ -62,22 +62,22 @@ class Quarantine:
         self._ends = Ledger.cells(_QUARANTINE_PLACES)
         self._last_end = Ledger.cells(1)
 
-    def add(self, salt: str, prompt: PackedIds) -> None:
-        digest = self._digest(salt, prompt)
+    def add(self, owner: str, prompt: PackedIds) -> None:
+        digest = self._digest(owner, prompt)
         place = digest % _QUARANTINE_PLACES
         self._digests[place] = digest
         self._ends[place] = self._last_end[0] = time.monotonic() + _QUARANTINE_SECONDS
 
-    def check(self, salt: str, prompt: PackedIds) -> None:
+    def check(self, owner: str, prompt: PackedIds) -> None:
         if (now := time.monotonic()) < self._last_end[0]:
-            digest = self._digest(salt, prompt)
+            digest = self._digest(owner, prompt)
             place = digest % _QUARANTINE_PLACES
             if self._digests[place] == digest and now < self._ends[place]:
                 raise HarmfulRequest(f"It is refused for {self._ends[place] - now:.0f} s more.")
 
     @staticmethod
-    def _digest(salt: str, prompt: PackedIds) -> int:
-        return (prompt.count << 32) + zlib.crc32(prompt.listing, zlib.crc32(salt.encode()))
+    def _digest(owner: str, prompt: PackedIds) -> int:
+        return (prompt.count << 32) + zlib.crc32(prompt.listing, zlib.crc32(owner.encode()))
 
 
 class Route:
@@ -93,12 +93,17 @@ class Route:
         self._on_harm = on_harm
         self._losses = 0
         self._shunned_until: dict[Backend, float] = {}
-        self._is_harmful = False
+        self._harm: HarmfulRequest | None = None
+        # Until one choice has had a token, the others wait: the prompt may be one that kills engines.
+        self.is_proven = not self.has_choice
+        self.scouting = asyncio.Lock()
 
     async def pick(self, unwilling: set[Backend], previous: Backend | None) -> tuple[Backend, Engine]:
         """`unwilling` have just turned this turn away, and `previous` ran its last leg."""
         if not self.has_choice:
             return self._backends[0], await self._backends[0].engine()
+        if self._harm:
+            raise self._harm
         left = self._left(unwilling)
         if not left:
             raise EngineUnavailable("Every engine of the model has failed during this request.")
@@ -123,18 +128,23 @@ class Route:
 
     def failed(self, backend: Backend, error: GatewayError, unwilling: set[Backend], *, gave_tokens: bool) -> None:
         """Raises unless the turn may go on elsewhere."""
-        if isinstance(error, EngineLost | EngineUnavailable) and not isinstance(error, EngineBusy):
-            backend.take_out(error)
-        if isinstance(error, EngineUnavailable) and not (gave_tokens or isinstance(error, EngineHungUp)):
+        is_blameless = isinstance(error, EngineUnavailable) and not (gave_tokens or isinstance(error, EngineHungUp))
+        if isinstance(error, EngineLost | EngineUnavailable):
+            if not isinstance(error, EngineBusy):
+                backend.take_out(error)
+        elif not gave_tokens and self.has_choice:
+            is_blameless = backend.failures > 0
+            backend.note_failure()
+        if is_blameless:
             unwilling.add(backend)
         elif backend in self._left(set()):
             self._losses += 1
             self._shunned_until[backend] = time.monotonic() + _SHUN_SECONDS
             if self._losses >= _MOST_ENGINES_LOST or (self._losses > 1 and not gave_tokens):
-                self._is_harmful = True
+                self._harm = HarmfulRequest(f"The last failure: {error.message}")
                 self._on_harm()
-        if self._is_harmful:
-            raise HarmfulRequest(f"The last failure: {error.message}") from error
+        if self._harm:
+            raise self._harm from error
         if not self._left(unwilling):
             raise error
 

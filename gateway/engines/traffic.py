@@ -54,23 +54,27 @@ class Traffic:
         """Silence is counted here, now and then, since a timer for each read would cost a tenth of a token."""
         self._silence = 0.0 if self.has_spoken else self._silence + elapsed
         self.has_spoken = False
+        # A long prompt takes long to read, and holds up those behind it.
+        longest = max((reply.prompt_tokens for reply in self._replies if not reply.tokens), default=0)
+        first_token_stalls = 1 + (longest / _PROMPT_TOKENS_A_STALL if is_healthy else 0)
         for reply in list(self._replies):
             if not reply.is_waiting or reply.is_stalled or reply not in self._replies:
                 continue
             reply.silence += elapsed
-            if reply.silence > stall_seconds and self._is_stalled(reply, stall_seconds, is_healthy):
+            if reply.silence > stall_seconds and self._is_stalled(reply, stall_seconds, first_token_stalls, is_healthy):
                 reply.is_stalled = True
                 if reply.response:
                     await reply.response.aclose()
                 else:
                     reply.deadline.reschedule(0)
 
-    def _is_stalled(self, reply: Reply, stall_seconds: float, is_healthy: bool) -> bool:
+    def _is_stalled(self, reply: Reply, stall_seconds: float, first_token_stalls: float, is_healthy: bool) -> bool:
         may_move = bool(reply.may_move and reply.may_move(reply.tokens > 0))
         if reply.tokens:
             return may_move or reply.silence > _LAST_RESORT_STALLS * stall_seconds
-        # An engine that speaks to others is working through its queue, and a long prompt takes long to read.
+        if reply.may_move is None and is_healthy:
+            # A model's only engine may be writing a whole reply, or serving another process.
+            return False
+        # An engine that speaks to others is working through its queue.
         stalls = min(self._silence, reply.silence) / stall_seconds
-        if not may_move:
-            return not is_healthy and stalls > _LAST_RESORT_STALLS
-        return stalls > 1 + (reply.prompt_tokens / _PROMPT_TOKENS_A_STALL if is_healthy else 0)
+        return stalls > first_token_stalls * (1 if may_move else _LAST_RESORT_STALLS)

@@ -259,6 +259,9 @@ class Parser:
                 self.done = True
                 return False
             header = read_headless(segments, self._functions)
+            if header.function in self._hosted and (header.function in self._raw_functions or not ends_turn):
+                # The gateway does not run what it has only guessed at.
+                header.kind = Kind.REASONING
             if self._inside_reasoning and header.kind is not Kind.CALL:
                 # The model only mentioned a channel while it was thinking.
                 header.kind = Kind.REASONING

@@ -24,6 +24,8 @@ from gateway.settings import Settings
 log = logging.getLogger(__name__)
 
 _RESTART_PAUSE_SECONDS = 0.5
+# A worker that is still there this long after the drain is stuck.
+_SECONDS_TO_EXIT = 8
 
 
 def serve(settings: Settings) -> None:
@@ -95,6 +97,9 @@ class _Supervisor:
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def _stop(self, number: int, _: FrameType | None) -> None:
+        if not self._is_stopping:
+            signal.signal(signal.SIGALRM, lambda *_: self._stop(signal.SIGKILL, None))
+            signal.alarm(int(self._parts.settings.drain_seconds) + _SECONDS_TO_EXIT)
         self._is_stopping = True
         for process in list(self._workers.values()):
             if process.pid and process.exitcode is None:

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 
 import uvicorn
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets import State
 
 from gateway import limits
 from gateway.api.app import create_app
@@ -16,6 +18,7 @@ from gateway.api.responses.running import Running
 from gateway.api.responses.service import Service
 from gateway.server.parts import BACKLOG, Job, Parts
 from gateway.telemetry.observer import Observer
+from gateway.tools.toolbox import close_all
 from gateway.turn.admission import Admission
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -47,7 +50,12 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._running.stop_all()
+        await self._running.stop_all()
+        for connection in list(self.server_state.connections):
+            # uvicorn would raise on closing a WebSocket that its client is closing.
+            if isinstance(connection, WebSocketsSansIOProtocol) and connection.conn.state >= State.CLOSING:
+                connection.transport.close()
+                self.server_state.connections.discard(connection)
         await super().shutdown(sockets)
         await self._running.settle()
 
@@ -67,6 +75,7 @@ async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
     settings, store = parts.settings, parts.store
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(parts.fleet.aclose)
+        stack.push_async_callback(close_all, parts.planner.servers)
         stack.callback(store.database.close)
         observer = Observer(parts.metrics, quiet=settings.quiet, traces=parts.traces)
         stack.callback(observer.close)

@@ -19,6 +19,7 @@ from gateway.settings.values import (
     Name,
     Number,
     Origin,
+    Seconds,
     Secret,
     Several,
     StoreLocation,
@@ -76,7 +77,7 @@ class Settings(BaseSettings):
     """Replies that may be generated at once, by all workers together."""
     max_queue: Annotated[Number, Field(ge=0)] = 1024
     """Requests that may wait for their turn, each for up to 5 s."""
-    drain_seconds: Duration = 10
+    drain_seconds: Seconds = 10
     """How long open replies get after SIGTERM."""
     quiet: bool = False
     """Write no log line for each request."""
@@ -160,7 +161,8 @@ class Settings(BaseSettings):
         if _repeated([*digests, *{digest_of(key.encode()) for key in self.api_key}]):
             raise ValueError("one key is given under two names, or both as api_key and under a name")
         for name, key in self.keys.items():
-            for model in set(key.models or ()) - set(names) if self.models else ():
+            unknown = [model for model in key.models or () if short_name(model) not in map(short_name, names)]
+            for model in unknown if self.models else ():
                 raise ValueError(f"keys.{name}.models names {model}, but the models are {', '.join(names)}")
             for server in set(key.mcp or ()) - set(self.mcp):
                 raise ValueError(f"keys.{name}.mcp names {server}, but there is no table [mcp.{server}]")
@@ -174,6 +176,11 @@ FLAGS = tuple(name for name in Settings.model_fields if name not in TABLES)
 
 def _repeated(values: list[str]) -> list[str]:
     return [value for value, count in Counter(values).items() if count > 1]
+
+
+def short_name(model: str) -> str:
+    """`gpt-oss-20b` means `openai/gpt-oss-20b`."""
+    return model.rpartition("/")[2]
 
 
 def is_loopback(host: str) -> bool:

@@ -50,7 +50,8 @@ def _digest(text: str) -> str:
 
 
 class KeySettings(_Table):
-    key: Several[Key] = []
+    # A comma may be part of a key.
+    key: Annotated[list[Key], BeforeValidator(lambda key: [key] if isinstance(key, str) else key)] = []
     key_sha256: Several[Annotated[str, AfterValidator(_digest)]] = []
     # Whose stored data the key sees, in place of its name's.
     owner: Annotated[str, Field(pattern=r"^[ -~]*$")] | None = None

@@ -3,7 +3,10 @@
 import contextlib
 import datetime
 import os
+import select
+import threading
 import time
+from collections import deque
 
 import msgspec
 
@@ -11,6 +14,8 @@ from gateway.events import Usage
 from gateway.visit import Visit
 
 _encode = msgspec.json.Encoder().encode
+_WRITE_SECONDS = 0.1
+_MOST_WAITING_LINES = 20_000
 
 
 class _Line(msgspec.Struct, omit_defaults=True):
@@ -34,7 +39,38 @@ class _Line(msgspec.Struct, omit_defaults=True):
     tool_calls: int = 0
 
 
-def write_log_line(visit: Visit, usage: Usage) -> None:
+class RequestLog:
+    """A thread writes the lines, so that a reader that stalls costs lines and not requests."""
+
+    def __init__(self) -> None:
+        self._lines: deque[bytes] = deque(maxlen=_MOST_WAITING_LINES)
+        self._closing = threading.Event()
+        self._writer = threading.Thread(target=self._keep_writing, daemon=True)
+        self._writer.start()
+
+    def add(self, visit: Visit, usage: Usage) -> None:
+        self._lines.append(_line(visit, usage))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._writer.join(1)
+
+    def _keep_writing(self) -> None:
+        while not self._closing.wait(_WRITE_SECONDS):
+            self._write()
+        self._write()
+
+    def _write(self) -> None:
+        while self._lines:
+            run = self._lines.popleft()
+            # Up to this size a write to a pipe is whole, so the lines of several workers don't mix.
+            while self._lines and len(run) + len(self._lines[0]) <= select.PIPE_BUF:
+                run += self._lines.popleft()
+            with contextlib.suppress(OSError):
+                os.write(1, run)
+
+
+def _line(visit: Visit, usage: Usage) -> bytes:
     line = _Line(
         datetime.datetime.now(datetime.UTC),
         visit.id,
@@ -55,6 +91,4 @@ def write_log_line(visit: Visit, usage: Usage) -> None:
         visit.failovers,
         len(visit.tool_runs),
     )
-    # One write, so that the lines of several workers don't mix. A closed or full log must not fail a request.
-    with contextlib.suppress(OSError):
-        os.write(1, _encode(line) + b"\n")
+    return _encode(line) + b"\n"

@@ -4,7 +4,7 @@ import importlib.util
 import os
 
 from gateway.errors import StartError
-from gateway.telemetry.log_line import write_log_line
+from gateway.telemetry.log_line import RequestLog
 from gateway.telemetry.metrics import Metrics
 from gateway.visit import Visit
 
@@ -26,7 +26,7 @@ def traces_are_on() -> bool:
 class Observer:
     def __init__(self, metrics: Metrics, *, quiet: bool, traces: bool) -> None:
         self.metrics = metrics
-        self._quiet = quiet
+        self._log = None if quiet else RequestLog()
         self._traces = None
         if traces:
             from gateway.telemetry.traces import Traces
@@ -36,11 +36,13 @@ class Observer:
     def record(self, visit: Visit) -> None:
         usage = visit.usage()
         self.metrics.count(visit, usage)
-        if not self._quiet:
-            write_log_line(visit, usage)
+        if self._log:
+            self._log.add(visit, usage)
         if self._traces:
             self._traces.trace(visit, usage)
 
     def close(self) -> None:
+        if self._log:
+            self._log.close()
         if self._traces:
             self._traces.close()

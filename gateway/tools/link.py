@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
+import anyio
 import httpx2
 import msgspec
 from mcp import Client, MCPError, StdioServerParameters, types
@@ -21,7 +22,7 @@ from gateway.tools.listing import Listed, Listing
 # Its messages quote what was sent and received.
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
-_CLOSING_SECONDS = 5
+_CLOSING_SECONDS = 3
 
 
 class Link:
@@ -32,12 +33,15 @@ class Link:
         self._shows_errors = shows_errors
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
+        # Cancelling the task itself would also cancel the SDK's killing of a stdio server.
+        self._scope = anyio.CancelScope()
         self.task = asyncio.create_task(self._hold_open(places))
 
     def close(self) -> None:
         self._closing.set()
+        is_open = self._client.done() and not self._client.cancelled()
         # An orderly end tells the server to free the session. One that never opened, or hangs, is cut.
-        asyncio.get_running_loop().call_later(_CLOSING_SECONDS if self._client.done() else 0, self.task.cancel)
+        asyncio.get_running_loop().call_later(_CLOSING_SECONDS if is_open else 0, self._scope.cancel)
 
     async def listing(self) -> Listing:
         client, cursor = await self._client, None
@@ -67,9 +71,11 @@ class Link:
 
     async def _hold_open(self, places: asyncio.Semaphore) -> None:
         try:
-            async with places, Client(self._transport(), validate_tool_results=False, cache=None) as client:
-                self._client.set_result(client)
-                await self._closing.wait()
+            with self._scope:
+                async with places, Client(self._transport(), validate_tool_results=False, cache=None) as client:
+                    if not self._client.done():
+                        self._client.set_result(client)
+                    await self._closing.wait()
         except Exception as error:
             if not self._client.done():
                 self._client.set_exception(error)
@@ -92,7 +98,9 @@ class Link:
 
 def _listed(tool: types.Tool) -> Listed:
     annotations = tool.annotations.model_dump(by_alias=True, exclude_none=True) if tool.annotations else None
-    return Listed(tool.name, tool.description or "", tool.input_schema, annotations)
+    return Listed(
+        tool.name, tool.description or "", tool.input_schema, annotations, msgspec.json.encode(tool.input_schema)
+    )
 
 
 def _text_of(block: types.ContentBlock) -> str:

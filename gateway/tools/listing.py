@@ -10,6 +10,8 @@ class Listed(Struct):
     description: str
     input_schema: dict[str, Any]
     annotations: dict[str, Any] | None
+    # The schema that the model is shown.
+    parameters: bytes
 
 
 class Listing(Struct):

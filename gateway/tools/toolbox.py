@@ -7,6 +7,9 @@ import logging
 import time
 from typing import TYPE_CHECKING, Any
 
+from gateway.conversation import Tool
+from gateway.errors import InvalidRequest
+from gateway.harmony.developer import Developer
 from gateway.settings.tables import McpSettings
 from gateway.tools.listing import Listing
 
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _KEEP_LISTING_SECONDS, _KEEP_FAILURE_SECONDS = 60, 2
-_LONGEST_LISTING_SECONDS = 20
+_LONGEST_LISTING_SECONDS, _LONGEST_CLOSING_SECONDS = 20, 5
 # For each server and worker. With stdio, each session is a process.
 _SESSIONS = 64
 
@@ -26,7 +29,7 @@ class Server:
         self.name = name
         self.settings = settings
         self._places = asyncio.Semaphore(_SESSIONS)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.links: set[Link] = set()
         self._listing: asyncio.Task[Listing] | None = None
         self._listing_expires = 0.0
         self._last_good: Listing | None = None
@@ -37,8 +40,8 @@ class Server:
         from gateway.tools.link import Link
 
         link = Link(self.settings, asyncio.Semaphore() if for_listing else self._places, shows_errors=for_listing)
-        self._tasks.add(link.task)
-        link.task.add_done_callback(self._tasks.discard)
+        self.links.add(link)
+        link.task.add_done_callback(lambda _: self.links.discard(link))
         return link
 
     async def listing(self) -> Listing:
@@ -53,6 +56,7 @@ class Server:
         try:
             async with asyncio.timeout(min(self.settings.timeout_seconds, _LONGEST_LISTING_SECONDS)):
                 listing = await link.listing()
+            await asyncio.to_thread(self._mend_schemas, listing)
         except Exception as error:
             cause = _innermost(error)
             log.warning("The MCP server %s did not list its tools: %s %s", self.name, type(cause).__name__, cause)
@@ -62,6 +66,23 @@ class Server:
         self._listing_expires = time.monotonic() + (_KEEP_FAILURE_SECONDS if listing.error else _KEEP_LISTING_SECONDS)
         self._last_good = None if listing.error else listing
         return listing
+
+    def _mend_schemas(self, listing: Listing) -> None:
+        """One tool's schema must not cost a caller the whole server."""
+        for tool in listing.tools:
+            try:
+                Developer("", (Tool(tool.name, parameters=tool.parameters),)).text()
+            except InvalidRequest as error:
+                log.warning("The MCP server %s has a tool that is shown without its schema: %s", self.name, error)
+                tool.parameters = b'{"type":"object","additionalProperties":true}'
+
+
+async def close_all(servers: dict[str, Server]) -> None:
+    links = [link for server in servers.values() for link in server.links]
+    for link in links:
+        link.close()
+    if links:
+        await asyncio.wait([link.task for link in links], timeout=_LONGEST_CLOSING_SECONDS)
 
 
 class Sessions:

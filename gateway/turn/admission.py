@@ -6,7 +6,7 @@ from collections import deque
 
 from gateway import limits
 from gateway.engines.batching import Crowd
-from gateway.errors import QueueFull, ShuttingDown
+from gateway.errors import InvalidRequest, QueueFull, ShuttingDown
 from gateway.ledger import Ledger
 from gateway.settings import Settings
 from gateway.visit import Visit
@@ -29,8 +29,10 @@ class Admission:
         self._line: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._poller: asyncio.Task[None] | None = None
 
-    async def enter(self, visit: Visit, turns: int) -> None:
+    async def enter(self, visit: Visit, places: int) -> None:
         """What it takes is held until the visit ends."""
+        if places > self._places:
+            raise InvalidRequest(f"This gateway runs at most {self._places} replies at once.", param="n")
         if visit.places is None:
             if self.is_draining:
                 raise ShuttingDown()
@@ -39,7 +41,6 @@ class Admission:
             visit.places = 0
             self.open_here += 1
             visit.at_end.append(self._leave)
-        places = min(turns, self._places)
         if places and not visit.places and (self._line or not self._take(places)):
             await self._wait_for(places, visit)
         visit.places = visit.places or places

@@ -4,10 +4,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gateway.engines.fleet import Fleet, short_name
+from gateway.engines.fleet import Fleet
 from gateway.engines.pool import Pool
 from gateway.errors import ModelNotFound
-from gateway.settings import Settings
+from gateway.settings import Settings, short_name
 from gateway.visit import Caller, Visit
 
 
@@ -25,6 +25,7 @@ class Catalog:
     def __init__(self, fleet: Fleet, settings: Settings) -> None:
         self._fleet = fleet
         self._is_demo = settings.demo
+        self._names_are_set = bool(settings.models or settings.model_name)
 
     async def find(self, visit: Visit, asked: str | None) -> Model:
         """With no name, the first model that the caller may use."""
@@ -74,7 +75,7 @@ class Catalog:
         return near[0] if len(near) == 1 else None
 
     async def _look_again(self, caller: Caller, asked: str | None) -> Pool:
-        trouble = await self._fleet.meet_strangers()
+        trouble = None if self._names_are_set else await self._fleet.meet_strangers()
         if pool := self._match(caller, asked):
             return pool
         if trouble and not self._fleet.pools():

@@ -24,13 +24,14 @@ class Host:
         tool, started = self._tools[name], time.monotonic()
         assert tool.host is not None
         self.calls_left -= 1
+        self._visit.tool_runs.append(run := ToolRun(tool.host.server, name, started, started, failed=True))
         try:
             arguments = _arguments(tool, text)
         except (ValueError, RecursionError) as error:
             returned = Returned(f"The arguments are not a JSON object: {error}.", failed=True)
         else:
             returned = Returned(*await self._sessions.call(tool.host.server, tool.host.name, arguments))
-        self._visit.tool_runs.append(ToolRun(tool.host.server, name, started, time.monotonic(), returned.failed))
+        run.ended, run.failed = time.monotonic(), returned.failed
         return returned
 
 

@@ -81,7 +81,7 @@ class Planner:
         _check_logit_bias(options.sampling.logit_bias or {})
         await self.admission.enter(visit, options.choices)
         prompt = await self._render(visit, conversation, options, model.context_length)
-        self._quarantine.check(salt, prompt)
+        self._quarantine.check(visit.caller.owner, prompt)
         tools = _callable(conversation, options)
         if choice.required and not tools:
             raise InvalidRequest("tool_choice demands a call, but max_tool_calls is 0.", param="max_tool_calls")
@@ -108,7 +108,7 @@ class Planner:
         route = Route(
             model.pool,
             lambda: affinity(conversation, options.cache_key, salt),
-            on_harm=lambda: self._quarantine.add(salt, prompt),
+            on_harm=lambda: self._quarantine.add(visit.caller.owner, prompt),
         )
         functions = declared if tools else frozenset()
         hosted = {tool.name: tool for tool in conversation.tools if tool.host}

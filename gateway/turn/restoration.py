@@ -15,7 +15,7 @@ _RESULT = "result of "
 
 
 class KeptCall(NamedTuple):
-    """A call of the browser. Its item has no room for the result, which is sealed like reasoning instead."""
+    """What a hosted call's item has no room for, and is sealed like reasoning: its thread, and the browser's result."""
 
     name: str
     arguments: str

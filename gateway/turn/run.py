@@ -14,7 +14,7 @@ from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import Entry, TurnShape
 from gateway.harmony.parser import Parser
 from gateway.turn.hosting import Host
-from gateway.turn.legs import Dispatcher
+from gateway.turn.legs import Dispatcher, Leg
 from gateway.turn.plan import Plan
 from gateway.turn.promises import Witness
 from gateway.turn.reader import Reader
@@ -92,9 +92,8 @@ class _Turn:
             while not self._is_over():
                 try:
                     self._leg_tokens, leg = 0, None
-                    leg = await self._dispatcher.start(self._generation, grammar)
+                    leg = await self._start_leg(grammar)
                     batches, batch = leg.batches, leg.first
-                    self._plan.visit.first_token = self._plan.visit.first_token or time.monotonic()
                     async with aclosing(batches):
                         if self._witness:
                             # A broken promise is an error event, however the engine's frames fall.
@@ -161,6 +160,15 @@ class _Turn:
         ids = tokenizer.encode("\ufffd")
         return self._read(Batch(ids, [None] * len(ids)))
 
+    async def _start_leg(self, grammar: TurnShape | None) -> Leg:
+        try:
+            leg = await self._dispatcher.start(self._generation, grammar)
+        except GatewayError as error:
+            self._report.was_refused = not (self._usage.completion or isinstance(error, InvalidText))
+            raise
+        self._plan.visit.first_token = self._plan.visit.first_token or time.monotonic()
+        return leg
+
     def _generation(self, engine: Engine) -> Generation:
         if self._parser.partial and not engine.can_start_inside_a_character:
             self._tape.take_back_half_character()
@@ -184,8 +192,10 @@ class _Turn:
         returned.text, ids = plan.planner.renderer.result(
             plan.hosted[name], returned.text, room, plan.visit.caller.salt
         )
-        if plan.hosted[name].is_builtin and not plan.hosted[name].raw:
-            self._calls.keep_last(KeptCall(name, arguments, returned.text, plan.options.tool_thread))
+        if not (tool := plan.hosted[name]).raw:
+            shown = (arguments, returned.text) if tool.is_builtin else ("", "")
+            self._calls.keep_last(KeptCall(name, *shown, plan.options.tool_thread))
+        await self._seal()
         self._parser.may_call_hosted = host.calls_left > 0
         if not self._parser.calls:
             self._tape.add_result(ids)
@@ -233,8 +243,13 @@ class _Turn:
                         f"A stop string cut the answer short. {error.message}", param="stop"
                     ) from error
                 raise
-        sealed, options = self._plan.planner.sealed, self._plan.options
-        if sealed and options.owner is not None and self._calls.reasoning_by_call:
-            await sealed.keep(options.owner, self._calls.reasoning_by_call, options.response_id)
+        await self._seal()
         self._report.finish = reason
         return Finished(reason, self._usage, self._reader.hit_stop_string)
+
+    async def _seal(self) -> None:
+        """Before the client hears of a call's end, since it may then send the call back."""
+        sealed, options = self._plan.planner.sealed, self._plan.options
+        by_call, self._calls.reasoning_by_call = self._calls.reasoning_by_call, {}
+        if sealed and options.owner is not None and by_call:
+            await sealed.keep(options.owner, by_call, options.response_id)

@@ -1,8 +1,13 @@
+import asyncio
 import json
 
+import httpx
 import pytest
 
+from gateway.engines.batching import Crowd
+from gateway.engines.traffic import Reply, Traffic
 from gateway.harmony import tokenizer
+from gateway.ledger import Ledger
 from tests.support.engine import Relay, Replay, ScriptedEngine
 from tests.support.gateway import Gateway, wait_for
 from tests.support.harmony import NEXT, THOUGHT, answer, call, ids, json_format, tool
@@ -132,3 +137,50 @@ def test_llama_server_takes_over_at_the_start_of_a_split_character():
             replies = (gateway.chat(stream=True, prompt_cache_key=str(number)) for number in range(100))
             assert next(reply for reply in replies if vllm.requests)["content"] == "A parrot \U0001f99c!"
         assert llama.prompt().endswith("<|message|>A parrot ")
+
+
+def test_choices_do_not_spread_a_prompt_that_kills_engines(fleet, front, question):
+    relay = fleet.say(Relay(PARROT, *[(0, "hang up")] * 40))
+    assert front.error(502, messages=question, n=32)["code"] == "request_breaks_engines"
+    assert len(relay.legs) == 2
+
+
+def test_a_turn_that_has_begun_waits_for_busy_engines(fleet, front, question):
+    fleet.say(Relay(PARROT, (15, "close"), *[(0, "busy")] * 7))
+    assert front.chat(stream=True, messages=question)["finish_reason"] == "stop"
+
+
+def test_engines_that_only_fail_sit_out_and_blame_one_request_at_most(fleet):
+    with fleet.gateway() as gateway:
+        fleet.say(PARROT)
+        for engine in fleet.engines[:2]:
+            engine.say(Replay("oops", 500))
+        statuses = [gateway.post(messages=[{"role": "user", "content": str(n)}]).status_code for n in range(60)]
+        assert statuses.count(200) >= 59 and max(fleet.asked()[:2]) <= 4
+
+
+def test_a_second_engine_that_never_speaks_ends_the_request(fleet):
+    with fleet.gateway("--stall-seconds", "0.1") as gateway:
+        fleet.say(Relay(PARROT, (15, "close"), (0, "stall")))
+        assert "sent no token" in gateway.error(502)["message"]
+
+
+def test_a_long_prompt_earns_patience_for_those_behind_it():
+    async def stalled(*prompts):
+        traffic = Traffic(Ledger(), Crowd())
+        replies = [Reply(tokens, lambda _: True) for tokens in prompts]
+        for reply in replies:
+            reply.response = httpx.Response(200)
+            traffic.open(reply)
+        await traffic.cut_stalled(100, 30, True)
+        return [reply.is_stalled for reply in replies]
+
+    assert (asyncio.run(stalled(10)), asyncio.run(stalled(10, 80_000))) == ([True], [False, False])
+
+
+def test_an_engine_that_describes_itself_oddly_harms_no_other(engine):
+    with ScriptedEngine() as odd:
+        odd.pages["/v1/models"] = {"data": 5}
+        with Gateway("--backend", odd.url, "--backend", engine.url) as gateway:
+            wait_for(lambda: "unknown form" in gateway.log())
+            assert gateway.chat()["content"] == "Hello."

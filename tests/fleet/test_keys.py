@@ -4,6 +4,7 @@ import re
 import subprocess
 import tomllib
 
+import httpx
 import pytest
 
 from gateway.conversation import Conversation, UserText
@@ -21,6 +22,8 @@ CONFIG = f"""
     [keys.frugal]
     key = "frugal"
     tokens_per_minute = 300
+    [keys.comma]
+    key = "x,y"
     [keys.prometheus]
     key = "prometheus"
     models = []
@@ -52,6 +55,25 @@ def test_a_key_sees_only_its_models(keyed, engine):
     assert using(keyed, "alice-1").post().json()["model"] == "gpt-oss-120b"
     assert using(keyed, "prometheus").error(404)["code"] == "model_not_found"
     assert using(keyed, hashlib.sha256(b"bob").hexdigest()).post().status_code == 401
+
+
+def test_a_comma_is_part_of_a_key(keyed, engine):
+    assert [using(keyed, key).post().status_code for key in ("x", "x,y")] == [401, 200]
+
+
+def test_a_table_can_be_appended_to_any_file():
+    assert list(tomllib.loads("[keys.bob]\n# no line break" + run_command("key", "alice").stdout)["keys"]) == [
+        "bob",
+        "alice",
+    ]
+
+
+def test_a_hang_up_before_any_token_pays_for_the_prompt(keyed, engine):
+    engine.say(Say(answer("Slow."), pace=10))
+    headers = {"authorization": "Bearer alice-1", "x-request-id": "impatient"}
+    with pytest.raises(httpx.ReadTimeout):
+        keyed.http.post("/v1/chat/completions", json={"messages": HELLO}, headers=headers, timeout=2)
+    assert keyed.log_line(httpx.Response(499, headers=headers))["input_tokens"] == len(engine.requests[0]["prompt"])
 
 
 def test_only_some_keys_read_the_metrics(keyed):

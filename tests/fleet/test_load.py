@@ -4,14 +4,16 @@ import concurrent.futures
 import contextlib
 import json
 import socket
+import subprocess
 import time
 
 import httpx
 import psutil
 import pytest
+from websockets.sync.client import connect
 
 from tests.support.engine import Say
-from tests.support.gateway import HELLO, Gateway, run_command, wait_for
+from tests.support.gateway import COMMAND, HELLO, Gateway, clean_environment, free_port, run_command, wait_for
 from tests.support.harmony import answer
 
 ENDLESS = Say(answer(" more" * 20_000), pace=0.05)
@@ -94,10 +96,11 @@ def test_the_queue_is_bounded_and_moves_on(gateway, engine):
                 assert "2 wait" in refused.json()["error"]["message"]
             wait_for(lambda: gateway.metric("queued_requests") == 0)
             assert "within 5 s" in post(gateway, stream=True).json()["error"]["message"]
-            waiting = pool.submit(post, gateway, n=100)
+            waiting = pool.submit(post, gateway, n=4)
             wait_for(lambda: gateway.metric("queued_requests") == 1)
             assert not engine.requests
-        assert len(waiting.result().json()["choices"]) == 100
+        assert len(waiting.result().json()["choices"]) == 4
+    assert post(gateway, n=5).json()["error"]["param"] == "n"
 
 
 def test_a_dead_worker_is_replaced_and_what_it_held_is_freed(engine):
@@ -165,3 +168,36 @@ def test_a_client_that_does_not_read_holds_the_engine_back(engine):
         assert gateway.metric("engine_open_replies") == 1
         client.close()
         assert 0 < wait_for(lambda: gateway.metric("tokens_total", kind="output")) < 50_000
+
+
+def test_a_socket_is_told_that_the_drain_is_over(engine):
+    engine.say(ENDLESS)
+    with Gateway("--backend", engine.url, "--drain-seconds", 0) as gateway:
+        with connect(gateway.url.replace("http", "ws") + "/v1/responses", proxy=None) as client:
+            client.send(json.dumps({"type": "response.create", "input": "Hi"}))
+            client.recv()
+            gateway.process.terminate()
+            assert "shutting_down" in next(event for event in client if json.loads(event)["type"] == "error")
+        assert gateway.process.wait(30) == 0 and '"error":"shutting_down"' in gateway.log()
+
+
+def test_a_stuck_worker_does_not_keep_the_gateway_alive():
+    with Gateway("--demo", "--workers", 2, "--drain-seconds", 0) as gateway:
+        gateway.wait_until_ready()
+        psutil.Process(gateway.process.pid).children()[-1].suspend()
+        gateway.process.terminate()
+        assert gateway.process.wait(30) == 0
+
+
+def test_a_log_that_nobody_reads_stops_nothing(engine, tmp_path):
+    port = free_port()
+    command = [COMMAND, "serve", "--backend", engine.url, "--port", str(port), "--store", tmp_path / "store"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=clean_environment()) as process:
+        try:
+            assert b"Listening" in process.stderr.readline()
+            with httpx.Client(trust_env=False, headers={"x-request-id": "x" * 128}, timeout=30) as client:
+                assert {client.get(f"http://127.0.0.1:{port}/v1/models").status_code for _ in range(600)} == {200}
+            process.terminate()
+            assert process.wait(30) == 0
+        finally:
+            process.kill()

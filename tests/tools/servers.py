@@ -7,6 +7,7 @@ import asyncio
 import collections
 import os
 import sys
+import time
 
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
@@ -57,10 +58,17 @@ def read(times: int = 1) -> str:
     return " word" * times
 
 
+@notes.tool(name="who am I")
+def who(context: Context) -> str:
+    return context.request_context.meta["client_id"]
+
+
 @notes.tool()
 async def misbehave(how: str):
     if how == "hang":
         await asyncio.sleep(100)
+    if how == "block":
+        time.sleep(100)
     if how == "die":
         os._exit(1)
     if how == "picture":

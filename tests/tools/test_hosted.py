@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import openai_harmony
@@ -11,10 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.api.responses.browsing import Citations, Pages
+from gateway.api.responses.hosted import mcp_name
 from gateway.harmony import tokenizer
+from gateway.settings.tables import McpSettings
+from gateway.tools.listing import Listed, Listing
+from gateway.tools.toolbox import Server
 from tests.support import real_engines
-from tests.support.engine import Say
-from tests.support.gateway import Gateway, free_port, wait_for
+from tests.support.engine import Replay, Say
+from tests.support.gateway import HELLO, Gateway, free_port, wait_for
 from tests.support.harmony import NEXT, THOUGHT, answer, call, ids, library
 from tests.support.responses import function, texts
 
@@ -93,7 +98,10 @@ def test_the_built_in_tools_are_declared_as_the_library_does(gateway, engine):
     assert '" to="' in engine.grammar() and '"browser.search"' in engine.grammar()
 
 
-@pytest.mark.parametrize(("key", "tool"), [("any", {**WEB, "external_web_access": False}), ("plain", WEB)])
+@pytest.mark.parametrize(
+    ("key", "tool"),
+    [("any", {**WEB, "external_web_access": False}), ("any", {**WEB, "external_web_access": "false"}), ("plain", WEB)],
+)
 def test_a_browser_that_is_not_allowed_is_not_offered(gateway, engine, key, tool):
     gateway.http.headers["authorization"] = f"Bearer {key}"
     engine.say(browse("search", query="x"), answer("No."))
@@ -320,3 +328,62 @@ def test_a_real_engine_is_held_to_the_call_and_goes_on_after_it(config, scripted
         assert texts(response) == ["It is sunny \U0001f324 today."]
         response = gateway.respond(tools=[WEB], tool_choice={"type": "web_search_preview"}, max_tool_calls=1)
         assert kinds(response) == ["web_search_call", "message"]
+
+
+def test_the_client_id_lasts_through_a_conversation(gateway, engine):
+    def who(**fields):
+        engine.say(call(mcp_name("notes", "who am I"), "{}"), answer("Done."))
+        response = gateway.respond(tools=[NOTES], **fields)
+        return response["id"], item_of(response, "mcp_call")["output"]
+
+    first, client = who()
+    assert who(previous_response_id=first)[1] == client != who()[1]
+    assert mcp_name("notes", "who am I") != mcp_name("notes", "who_am_I")
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "<|channel|>analysis to=python code d = {1: 2}\nprint(d)<|call|>",
+        "<|channel|>analysis<|message|>I could write <|channel|>analysis to=browser.search {} but won't<|end|>",
+    ],
+)
+def test_a_guessed_call_is_not_run(gateway, engine, output):
+    engine.say(output, "final<|message|>No.<|return|>")
+    assert kinds(gateway.respond(tools=[WEB, CODE])) == ["message"]
+
+
+def test_a_failure_after_a_tool_is_not_retried_and_keeps_the_result(gateway, engine):
+    engine.say(browse("search", query="kept"), Replay("", 500))
+    reply = gateway.http.post("/v1/responses", json={"input": "Hi", "tools": [WEB]})
+    assert (reply.status_code, reply.headers["x-should-retry"]) == (502, "false")
+    engine.say(browse("search", query="kept"), Replay("", 500), answer("Done."))
+    gateway.respond(input=gateway.respond(stream=True, tools=[WEB])["output"], tools=[WEB])
+    assert "[0] kept" in engine.prompt()
+
+
+def test_compaction_lists_no_tools(gateway):
+    assert kinds(gateway.respond(tools=[NOTES], input=[*HELLO, {"type": "compaction_trigger"}])) == ["compaction"]
+
+
+def test_one_unreadable_schema_spoils_no_other():
+    schemas = [b'{"$ref":"other.json"}', b'{"type":"object"}']
+    listing = Listing([Listed("f", "", {}, None, schema) for schema in schemas])
+    Server("odd", McpSettings(command="true"))._mend_schemas(listing)
+    assert [tool.parameters == schema for tool, schema in zip(listing.tools, schemas, strict=True)] == [False, True]
+
+
+def test_shutdown_ends_a_stdio_server_that_is_busy(config, engine):
+    engine.say(call("local.misbehave", '{"how":"block"}'))
+    with Gateway("--backend", engine.url, "--drain-seconds", 0, config=config) as gateway:
+        body = {"input": "Hi", "tools": [LOCAL], "stream": True}
+        with gateway.http.stream("POST", "/v1/responses", json=body) as reply:
+            lines = reply.iter_lines()
+            next(line for line in lines if "mcp_call_arguments.done" in line)
+            servers = wait_for(psutil.Process(gateway.process.pid).children)
+            # For the call to reach it. Before that, the test only shows less.
+            time.sleep(3)
+            servers += psutil.Process(gateway.process.pid).children()
+            gateway.process.terminate()
+            assert gateway.process.wait(30) == 0
+    assert not any(server.is_running() and server.status() != "zombie" for server in servers)

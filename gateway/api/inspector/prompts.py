@@ -1,6 +1,7 @@
 """The prompt for a request of any dialect."""
 
 import asyncio
+import re
 from typing import Any, Literal
 
 from pydantic import ConfigDict
@@ -21,6 +22,7 @@ Dialect = Literal["chat", "responses", "messages"]
 
 _ONLY_IN_MESSAGES = frozenset(("system", "thinking", "stop_sequences", "output_config", "output_format"))
 _BLOCKS_OF_MESSAGES = ("tool_use", "tool_result", "redacted_thinking", "document", "search_result")
+_DATED_TYPE = re.compile(r"[a-z_]+_\d{8}")
 
 
 class AnyRequest(RequestModel):
@@ -49,7 +51,10 @@ def _dialect_of(body: Json) -> Dialect:
     blocks = [block for message in _objects(body["messages"]) for block in _objects(message.get("content"))]
     is_messages = (
         not _ONLY_IN_MESSAGES.isdisjoint(body)
-        or any("input_schema" in tool for tool in _objects(body.get("tools")))
+        or any(
+            "input_schema" in tool or _DATED_TYPE.fullmatch(str(tool.get("type")))
+            for tool in _objects(body.get("tools"))
+        )
         or any(block.get("type") in _BLOCKS_OF_MESSAGES or "signature" in block for block in blocks)
     )
     return "messages" if is_messages else "chat"

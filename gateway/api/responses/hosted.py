@@ -1,6 +1,7 @@
 """Which of a request's hosted tools this gateway runs, as the core's tools."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Literal, TypeVar
 
@@ -89,7 +90,7 @@ async def offers_for(tools: Sequence[Json], servers: dict[str, Server], caller: 
     for at, tool in enumerate(tools if usable else ()):
         path = f"tools[{at}]"
         if tool["type"].startswith("web_search") and "browser" in usable:
-            if tool.get("external_web_access") is not False:
+            if _options(_WebSearch, tool, path).external_web_access is not False:
                 offers[at] = _browser(tool, path)
         elif tool["type"] == "code_interpreter" and "python" in usable:
             offers[at] = await _python(tool, path, usable["python"])
@@ -146,7 +147,7 @@ async def _mcp(tool: Json, path: str, servers: dict[str, Server]) -> Offer:
     asks = _asks_for_approval(options.require_approval, listed)
     _refuse(path, "Calls can't wait for approval. Set it to 'never', and narrow allowed_tools.", require_approval=asks)
     tools = [
-        Tool(mcp_name(label, each.name), each.description, packed(each.input_schema), host=Hosting(label, each.name))
+        Tool(mcp_name(label, each.name), each.description, each.parameters, host=Hosting(label, each.name))
         for each in listed
     ]
     note = f"The tools named {label}.*: {options.server_description}" if options.server_description else ""
@@ -155,11 +156,14 @@ async def _mcp(tool: Json, path: str, servers: dict[str, Server]) -> Offer:
 
 
 def mcp_name(label: str, tool: str) -> str:
-    return re.sub(r"[^\w.:/-]", "_", f"{label}.{tool}")[: limits.NAME_CHARS]
+    name = f"{label}.{tool}"
+    safe = re.sub(r"[^\w.:/-]", "_", name)[: limits.NAME_CHARS - 9]
+    # Names that had to be changed must still differ.
+    return name if safe == name else f"{safe}_{zlib.crc32(name.encode()):08x}"
 
 
 def _as_json(tool: Listed) -> Json:
-    return {name: getattr(tool, name) for name in tool.__struct_fields__}
+    return {name: getattr(tool, name) for name in ("name", "description", "input_schema", "annotations")}
 
 
 def _asks_for_approval(rule: str | _Approval | None, tools: list[Listed]) -> bool:

@@ -80,7 +80,7 @@ def thread_in(items: Sequence[Json], kept: Mapping[str, KeptCall], container: st
     for item in reversed(items):
         if item["type"] == "code_interpreter_call" and item.get("container_id"):
             return str(item["container_id"].removeprefix(_CONTAINER))
-        if item["type"] == "web_search_call" and (call := kept.get(call_id_of(item))):
+        if item["type"] in HOSTED_TYPES and (call := kept.get(call_id_of(item))):
             return call.thread
     return None
 

@@ -71,7 +71,7 @@ def storable(items: Sequence[Json]) -> list[Json]:
 
 def _filled_in(item: Json) -> Json:
     kind = item["type"]
-    if item.get("status") not in (*_STATUSES, "failed") and kind not in (
+    if item.get("status") not in (*_STATUSES, "failed", "calling", "interpreting") and kind not in (
         "compaction",
         "additional_tools",
         "mcp_list_tools",

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from gateway import limits
@@ -23,6 +23,8 @@ _SETTLE_SECONDS = 3
 class Running:
     def __init__(self, responses: Responses) -> None:
         self._responses = responses
+        # Of the open sockets, which the server closes without a word.
+        self.farewells: set[Callable[[], Awaitable[None]]] = set()
         self._leased: set[str] = set()
         self._producers: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -41,9 +43,11 @@ class Running:
         if producer := self._producers.get(response_id):
             producer.cancel()
 
-    def stop_all(self) -> None:
+    async def stop_all(self) -> None:
         for response_id in list(self._producers):
             self.stop(response_id)
+        if self.farewells:
+            await asyncio.wait([asyncio.ensure_future(farewell()) for farewell in self.farewells], timeout=1)
 
     async def settle(self) -> None:
         """Waits for the last writes."""

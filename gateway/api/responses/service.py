@@ -71,6 +71,7 @@ class Service:
         stored = replace(origin, inputs=storable(origin.inputs)) if request.is_stored else None
         job = Job(self.store, self._writer(request, lowered, owner), visit, lowered.context, stored, None)
         if not generate:
+            await self.planner.admission.enter(visit, 0)
             return job
         if compact or any(item["type"] == "compaction_trigger" for item in origin.inputs):
             job.compacts = True
@@ -81,6 +82,8 @@ class Service:
             if whole.prompt.count > threshold:
                 job.compacts, job.afterwards = True, (conversation, options)
         turn = compaction.summary_turn(conversation, options) if job.compacts else (conversation, options)
+        if job.compacts and not job.afterwards and job.writer.hosted:
+            job.writer.hosted.listings.clear()
         job.plan = await self.planner.plan(visit, lowered.model, *turn)
         return job
 
@@ -92,8 +95,8 @@ class Service:
             earlier, origin = await self._stored_context(request, origin)
         context = [*earlier, *(item for item in origin.inputs if item["type"] != "compaction_trigger")]
         offers = await offers_for(request.tools or (), self.planner.servers, visit.caller)
-        searches = [hosted_items.call_id_of(item) for item in context if item["type"] == "web_search_call"]
-        kept = await kept_calls(searches, self.store.reasoning, owner)
+        calls = [hosted_items.call_id_of(item) for item in context if item["type"] in ("web_search_call", "mcp_call")]
+        kept = await kept_calls(calls, self.store.reasoning, owner)
 
         def lower() -> _Lowered:
             toolset, response_id, thread = Toolset(request, context, offers), new_id("resp"), ""

@@ -21,7 +21,7 @@ from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.api.responses.steering import Steer, Steering, required_input
-from gateway.errors import GatewayError, InvalidRequest, Overloaded, Unsupported
+from gateway.errors import GatewayError, InvalidRequest, Overloaded, ShuttingDown, Unsupported
 from gateway.identifiers import new_id
 from gateway.visit import Visit
 
@@ -68,13 +68,24 @@ class Session:
         """Reads on while responses run, so that a hang-up frees the engine at once."""
         await self._socket.accept()
         spawn(self._keep_alive(), self._tasks)
+        self._service.running.farewells.add(self._end_responses)
         try:
             while (message := await self._socket.receive())["type"] == "websocket.receive":
                 await self._accept(message.get("bytes") or (message.get("text") or "").encode())
         finally:
+            self._service.running.farewells.discard(self._end_responses)
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _end_responses(self) -> None:
+        jobs = {lane: job for lane, job in self._jobs.items() if job.writer.is_running}
+        for job in jobs.values():
+            job.fail(ShuttingDown())
+        for task in self._tasks:
+            task.cancel()
+        for lane, job in jobs.items():
+            await self._send(lane, job.writer.ending())
 
     async def _accept(self, raw: bytes) -> None:
         try:

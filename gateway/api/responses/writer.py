@@ -35,7 +35,7 @@ class ResponseWriter:
         self.response = response
         self.next_number = 0
         self._toolset = toolset
-        self._hosted = hosted
+        self.hosted = hosted
         self._seal = seal
         self._streams = _OPEN_RESPONSES_STREAMS if open_responses else _STREAMS
         self._error: GatewayError | None = None
@@ -70,8 +70,8 @@ class ResponseWriter:
         return event | {"sequence_number": self.next_number - 1}
 
     def take(self, events: Sequence[Event]) -> list[Json]:
-        while self._hosted and self._hosted.listings:
-            self._announce_listing(self._hosted.listings.pop(0))
+        while self.hosted and self.hosted.listings:
+            self._announce_listing(self.hosted.listings.pop(0))
         for event in events:
             if type(event) is Text:
                 if self._citations:
@@ -136,14 +136,14 @@ class ResponseWriter:
         return events
 
     def _open(self, event: Opened) -> None:
-        item = self._item = _empty_item(event, self._toolset, self._hosted)
+        item = self._item = _empty_item(event, self._toolset, self.hosted)
         self._pieces, self._logprobs, self._annotations, self._delta = [], [], [], None
         self._called, self._citations = event.name, None
         if item["type"] not in self._streams:
             return
         self._announce(item)
-        if item["type"] == "message" and self._hosted and self._hosted.pages:
-            self._citations = Citations(self._hosted.pages, keeps_text=self._hosted.has_format)
+        if item["type"] == "message" and self.hosted and self.hosted.pages:
+            self._citations = Citations(self.hosted.pages, keeps_text=self.hosted.has_format)
         if "content" in item:
             self._place["content_index"] = 0
             self._emit("response.content_part.added", **self._place, part=_part(item, "", [], []))
@@ -170,9 +170,9 @@ class ResponseWriter:
             self._annotations.append(annotation)
 
     def _follow_run(self, event: Running | Returned) -> None:
-        assert self._item is not None and self._hosted is not None
+        assert self._item is not None and self.hosted is not None
         kind, text, returned = self._item["type"], "".join(self._pieces), event if isinstance(event, Returned) else None
-        item = self._item | self._hosted.fields(kind, self._called, text, returned)
+        item = self._item | self.hosted.fields(kind, self._called, text, returned)
         if returned:
             # Only MCP calls have an event for failure.
             if kind == "mcp_call" or not returned.failed:
