@@ -28,6 +28,15 @@ _LAST_WORDS_SECONDS = 1
 _LISTENER_COPIES = 31
 
 
+class _WebSocket(WebSocketsSansIOProtocol):
+    def shutdown(self) -> None:
+        """uvicorn's own raises if the client is closing the socket at that moment."""
+        if self.conn.state >= State.CLOSING:
+            self.transport.close()
+        else:
+            super().shutdown()
+
+
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, admission: Admission, running: Running, drain_seconds: float) -> None:
         super().__init__(config)
@@ -51,11 +60,6 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._running.stop_all()
-        for connection in list(self.server_state.connections):
-            # uvicorn would raise on closing a WebSocket that its client is closing.
-            if isinstance(connection, WebSocketsSansIOProtocol) and connection.conn.state >= State.CLOSING:
-                connection.transport.close()
-                self.server_state.connections.discard(connection)
         await super().shutdown(sockets)
         await self._running.settle()
 
@@ -83,7 +87,7 @@ async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
         config = uvicorn.Config(
             create_app(service, parts.catalog, parts.keys, parts.admission, observer),
             http="httptools",
-            ws="websockets-sansio",
+            ws=_WebSocket,
             ws_max_size=limits.BODY_BYTES,
             ws_per_message_deflate=False,
             lifespan="off",
