@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gateway.conversation import JsonFormat, Tool
+from gateway.conversation import JsonFormat, RawInput, Tool
 from gateway.harmony import markers, tokenizer
 from gateway.harmony.grammar import structural_tag
 from gateway.harmony.grammar.turn import Entry, TurnShape, describe
@@ -20,6 +20,8 @@ CITY = msgspec.json.encode(tool()["function"]["parameters"])
 TOOLS = (Tool("loose"), Tool("tight", parameters=CITY, strict=True))
 AUTO, OSLO = TurnShape(TOOLS), '{"city":"Oslo"}'
 RESUMED = TurnShape(TOOLS, may_reason=False, entry=Entry.CHANNEL)
+IN_REASONING = TurnShape(TOOLS, entry=Entry.REASONING)
+BUILT_IN = TurnShape((*TOOLS, Tool("python", raw=RawInput(), is_builtin=True), Tool("browser.open", is_builtin=True)))
 CASES = [
     (AUTO, answer("Any <text> | at all \U0001f99c"), True),
     (AUTO, f"{THOUGHT}{THOUGHT}<|channel|>commentary<|message|>Wait.{NEXT}" + call("tight", OSLO), True),
@@ -42,6 +44,13 @@ CASES = [
     (RESUMED, "final<|message|>Done.<|return|>", True),
     (RESUMED, "commentary to=functions.loose json<|message|>{}<|call|>", True),
     (RESUMED, f"analysis<|message|>More.{NEXT}<|channel|>final<|message|>Done.<|return|>", False),
+    (IN_REASONING, f" me think.{NEXT}" + call("tight", OSLO), True),
+    (IN_REASONING, f"{NEXT}<|channel|>final<|message|>Done.<|return|>", True),
+    (IN_REASONING, f" me think.{NEXT}" + call("tight", "{}"), False),
+    (TurnShape(TOOLS, entry=Entry.PREAMBLE), f" moment.{NEXT}" + call("loose", "{}"), True),
+    (BUILT_IN, "<|channel|>analysis to=python code<|message|>print(1)<|call|>", True),
+    (BUILT_IN, "<|channel|>analysis to=browser.open <|constrain|>json<|message|>{}<|call|>", True),
+    (BUILT_IN, "<|channel|>analysis to=browser.find json<|message|>{}<|call|>", False),
 ]
 
 
