@@ -20,6 +20,7 @@ class RequestModel(BaseModel):
     )
 
 
+T = TypeVar("T")
 Model = TypeVar("Model", bound=RequestModel)
 
 
@@ -62,6 +63,12 @@ def check_size(size: int, values: int = 0, subject: str = "The request body") ->
 
 def missing(param: str) -> InvalidRequest:
     return InvalidRequest(f"Missing required parameter: '{param}'.", param=param)
+
+
+def required(value: T | None, param: str) -> T:
+    if value is None:
+        raise missing(param)
+    return value
 
 
 def explained(error: ValidationError, prefix: str = "") -> InvalidRequest:

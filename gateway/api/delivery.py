@@ -6,6 +6,7 @@ from contextlib import aclosing
 from typing import Any, Generic, TypeVar, cast
 
 import anyio.lowlevel
+import msgspec
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response
@@ -21,6 +22,11 @@ PATIENCE_SECONDS = 10
 KEEP_ALIVE_SECONDS = 10
 COMMENT = b": keep-alive\n\n"
 _PING = b"ping"
+_encode = msgspec.json.Encoder().encode
+
+
+def named_event(name: str, payload: object) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), _encode(payload))
 
 
 async def respond(request: Request, reply: Awaitable[Response]) -> Response:

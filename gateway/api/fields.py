@@ -21,6 +21,7 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
 _Biases = dict[int, Annotated[float, Field(ge=-100, le=100)]]
 _StopString = Annotated[str, Field(max_length=limits.STOP_CHARS)]
+StopStrings = Annotated[list[_StopString], Field(max_length=limits.STOP_STRINGS, fail_fast=True)]
 # Tools that a provider runs. Those that are not set up here are not offered to the model.
 HostedType = Literal[
     "web_search",
@@ -68,9 +69,7 @@ class GenerationRequest(RequestModel):
     parallel_tool_calls: bool | None = None
     structured_outputs: StructuredOutputs | None = None
     thinking_token_budget: Budget | None = None
-    stop: _StopString | Annotated[list[_StopString], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] | None = (
-        None
-    )
+    stop: _StopString | StopStrings | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None

@@ -3,8 +3,9 @@
 import msgspec
 
 from gateway.api.fields import Json, StructuredOutputs, answer_schema
+from gateway.api.refusals import unsupported
 from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat
-from gateway.errors import InvalidRequest, Unsupported
+from gateway.errors import InvalidRequest
 
 
 def answer_format(own: JsonFormat | None, structured: StructuredOutputs | None) -> Format | None:
@@ -18,8 +19,7 @@ def answer_format(own: JsonFormat | None, structured: StructuredOutputs | None) 
 def _structured_outputs(given: StructuredOutputs) -> list[Format]:
     for name, value in (given.model_extra or {}).items():
         if value:
-            param = f"structured_outputs.{name[:100]}"
-            raise Unsupported(f"Unsupported parameter: '{param}'. Use json, json_object, regex or choice.", param=param)
+            raise unsupported(f"structured_outputs.{name[:100]}", "Use json, json_object, regex or choice.")
     formats: list[Format] = []
     if given.json_ is not None:
         formats.append(

@@ -55,12 +55,8 @@ class Reception:
             return send(message)
 
         try:
-            try:
-                visit.caller = self._guard.caller(scope["path"], headers)
-            except GatewayError as refusal:
-                await ErrorResponse(refusal)(scope, receive, send_with_headers)
-            else:
-                await self._app(scope, receive, send_with_headers)
+            visit.caller = self._guard.caller(scope["path"], headers)
+            await self._app(scope, receive, send_with_headers)
         except Exception as error:
             failure = as_gateway_error(error)
             if visit.status == 499:

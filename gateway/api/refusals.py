@@ -51,5 +51,8 @@ _INSTEAD = {
 def refuse_unsupported(fields: dict[str, Any], in_dialect: dict[str, Any]) -> None:
     for name, value in fields.items():
         if value not in (None, "", [], in_dialect.get(name, _NEUTRAL.get(name, value))):
-            advice = f" Use '{_INSTEAD[name]}'." if name in _INSTEAD else ""
-            raise Unsupported(f"Unsupported parameter: '{name}'.{advice}", param=name)
+            raise unsupported(name, f"Use '{_INSTEAD[name]}'." if name in _INSTEAD else "")
+
+
+def unsupported(param: str, advice: str = "") -> Unsupported:
+    return Unsupported(f"Unsupported parameter: '{param}'. {advice}".rstrip(), param=param)

@@ -94,8 +94,8 @@ class Backend:
     def _bench(self) -> None:
         if (now := time.monotonic()) >= self._benched_until:
             again = now < self._benched_until + _LONGEST_BENCH_SECONDS
-            self._bench_seconds = min(2 * self._bench_seconds, _LONGEST_BENCH_SECONDS) if again else 0
-            self._bench_seconds = self._bench_seconds or _SHORTEST_BENCH_SECONDS
+            doubled = min(2 * self._bench_seconds, _LONGEST_BENCH_SECONDS)
+            self._bench_seconds = max(doubled if again else 0, _SHORTEST_BENCH_SECONDS)
             self._benched_until = now + self._bench_seconds
 
     async def check(self) -> None:

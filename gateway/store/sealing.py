@@ -51,6 +51,10 @@ class Sealer:
         except ValueError:
             return None
 
+    def text_in(self, blob: str | None, purpose: str, owner: str) -> str:
+        """Empty if it does not open: clients return any blob unread, so one from another server is no error."""
+        return (self.from_blob(blob, purpose, owner) or b"").decode() if blob else ""
+
 
 def secret_in(file: Path) -> str:
     """Makes the file if it is missing. Processes that start together all end up with the same secret."""

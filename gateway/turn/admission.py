@@ -1,7 +1,6 @@
 """Whether a request may run now: its key's limits, then a bounded number at once behind a bounded queue."""
 
 import asyncio
-import contextlib
 from collections import deque
 
 from gateway import limits
@@ -85,8 +84,7 @@ class Admission:
             if granted.done():
                 visit.places = places
             else:
-                with contextlib.suppress(ValueError):
-                    self._line.remove((places, granted))
+                self._line.remove((places, granted))
         if not granted.done():
             raise QueueFull(f"The gateway is full: no place came free within {limits.QUEUE_SECONDS} s.")
 

@@ -52,18 +52,21 @@ class Catalog:
         return [(backend.url, backend.is_up, backend.traffic.load.total()) for backend in self._fleet.backends]
 
     def _pools(self, caller: Caller) -> list[Pool]:
-        pools = self._fleet.pools()
+        return self._allowed(self._fleet.pools(), caller)
+
+    def _allowed(self, pools: list[Pool], caller: Caller) -> list[Pool]:
         if caller.models is None:
             return pools
-        allowed = [self._named(pools, name) for name in caller.models]
-        return [pool for pool in pools if pool in allowed]
+        named = [self._named(pools, name) for name in caller.models]
+        return [pool for pool in pools if pool in named]
 
     def _match(self, caller: Caller, asked: str | None) -> Pool | None:
-        allowed = self._pools(caller)
+        pools = self._fleet.pools()
+        allowed = self._allowed(pools, caller)
         if not asked:
             return allowed[0] if allowed else None
-        pool = self._named(self._fleet.pools(), asked)
-        return pool if pool and any(pool.name == each.name for each in allowed) else None
+        pool = self._named(pools, asked)
+        return pool if pool in allowed else None
 
     def _named(self, pools: list[Pool], name: str) -> Pool | None:
         for pool in pools:

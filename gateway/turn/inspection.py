@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from gateway.events import REPAIR_NOTES, Repair
 from gateway.harmony import tokenizer
 from gateway.harmony.transcript import passages
@@ -16,7 +14,7 @@ def shown(ids: Sequence[int]) -> dict[str, Any]:
 
 
 def shown_prompt(prompt: PackedIds) -> dict[str, Any]:
-    return shown(msgspec.json.decode(prompt.as_json()))
+    return shown(prompt.unpacked())
 
 
 def shown_output(ids: Sequence[int], repairs: Sequence[tuple[int, Repair]]) -> dict[str, Any]:

@@ -185,14 +185,12 @@ class _Turn:
         return rest
 
     async def _run_tool(self, host: Host, name: str) -> Returned:
-        plan, arguments = self._plan, "".join(self._calls.arguments)
+        plan, tool, arguments = self._plan, self._plan.hosted[name], "".join(self._calls.arguments)
         returned = await host.run(name, arguments)
         # The other half is for the answer.
         room = self._tape.context_left() // 2
-        returned.text, ids = plan.planner.renderer.result(
-            plan.hosted[name], returned.text, room, plan.visit.caller.salt
-        )
-        if not (tool := plan.hosted[name]).raw:
+        returned.text, ids = plan.planner.renderer.result(tool, returned.text, room, plan.visit.caller.salt)
+        if not tool.raw:
             shown = (arguments, returned.text) if tool.is_builtin else ("", "")
             self._calls.keep_last(KeptCall(name, *shown, plan.options.tool_thread))
         await self._seal()

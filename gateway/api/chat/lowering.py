@@ -13,9 +13,9 @@ from gateway.api.chat.request import (
 )
 from gateway.api.fields import EFFORTS, answer_schema, packed
 from gateway.api.formats import answer_format
-from gateway.api.refusals import CHAT_ONLY, refuse_unsupported
+from gateway.api.refusals import CHAT_ONLY, refuse_unsupported, unsupported
 from gateway.conversation import Conversation, Effort, JsonFormat, RawInput, Tool
-from gateway.errors import InvalidRequest, Unsupported
+from gateway.errors import InvalidRequest
 from gateway.options import ToolChoice, TurnOptions
 
 
@@ -77,8 +77,7 @@ def _tool_choice(request: ChatRequest) -> ToolChoice:
 def _effort(request: ChatRequest) -> Effort | None:
     template = request.chat_template_kwargs or {}
     for name in template.keys() - {"reasoning_effort", "enable_thinking"}:
-        param = f"chat_template_kwargs.{name[:100]}"
-        raise Unsupported(f"Unsupported parameter: '{param}'.", param=param)
+        raise unsupported(f"chat_template_kwargs.{name[:100]}")
     reasoning = request.reasoning
     effort = request.reasoning_effort or (reasoning and reasoning.effort) or template.get("reasoning_effort")
     if effort is None:

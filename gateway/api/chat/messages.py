@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from gateway.api import attachments
-from gateway.api.body import missing
+from gateway.api.body import missing, required
 from gateway.api.chat.request import ContentPart, FunctionCall, Message
 from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
 from gateway.errors import InvalidRequest
@@ -21,11 +21,11 @@ def items_of(messages: list[Message]) -> list[Item]:
         if message.role == "assistant":
             items += _assistant_items(message, text, at)
         elif message.role == "tool":
-            items.append(Result(_required(message.tool_call_id, at, "tool_call_id"), text))
+            items.append(Result(required(message.tool_call_id, f"messages[{at}].tool_call_id"), text))
         elif message.role == "function":
-            items.append(Result(_legacy_id(_required(message.name, at, "name")), text))
+            items.append(Result(_legacy_id(required(message.name, f"messages[{at}].name")), text))
         elif message.content is None:
-            _required(None, at, "content")
+            raise missing(f"messages[{at}].content")
         elif message.role == "user":
             items.append(UserText(text, message.name))
         else:
@@ -74,7 +74,7 @@ def _text_of(message: Message, at: int) -> str:
         if isinstance(part, str):
             texts.append(part)
         elif part.type in _TEXT_PARTS:
-            texts.append(_required(part.text, at, f"content[{index}].text"))
+            texts.append(required(part.text, f"messages[{at}].content[{index}].text"))
         elif part.type == "refusal":
             texts.append(part.refusal or "")
         elif part.type in attachments.MEDIA_PARTS:
@@ -90,9 +90,3 @@ def _text_of(message: Message, at: int) -> str:
                 f"Invalid value for '{param}': {part.type[:100]!r} is no known kind of part.", param=param
             )
     return "\n".join(filter(None, texts))
-
-
-def _required(value: str | None, at: int, field: str) -> str:
-    if value is None:
-        raise missing(f"messages[{at}].{field}")
-    return value

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from importlib import resources
 
-import msgspec
 from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,7 +14,7 @@ from gateway.api.body import documented_body, read_body, read_bytes
 from gateway.api.chat import route as chat
 from gateway.api.chat.reply import error_event
 from gateway.api.chat.request import ChatRequest
-from gateway.api.delivery import Started, event_stream, respond
+from gateway.api.delivery import Started, event_stream, named_event, respond
 from gateway.api.errors import json_response
 from gateway.api.inspector.prompts import AnyRequest, Dialect, rendered
 from gateway.api.reception import visit_of
@@ -69,7 +68,7 @@ def routes(service: Service) -> APIRouter:
 async def _inspected(body: ChatRequest, plan: Plan) -> AsyncGenerator[bytes]:
     """Nothing is kept: a turn is shown only on the connection that asked for it."""
     visit, planned_at = plan.visit, time.monotonic()
-    yield _event("prompt", await asyncio.to_thread(shown_prompt, plan.prompt))
+    yield named_event("prompt", await asyncio.to_thread(shown_prompt, plan.prompt))
     try:
         async with aclosing(chat.streamed(body, plan)) as chunks:
             async for chunk in chunks:
@@ -82,8 +81,6 @@ async def _inspected(body: ChatRequest, plan: Plan) -> AsyncGenerator[bytes]:
     moments = {"render_ms": planned_at, "first_token_ms": visit.first_token, "total_ms": time.monotonic()}
     timings = {name: moment and round((moment - visit.started) * 1000, 1) for name, moment in moments.items()}
     output = await asyncio.to_thread(shown_output, turn.ids, turn.repairs)
-    yield _event("output", output | {"timings": timings, "usage": turn.usage, "restored_reasoning": visit.restored})
-
-
-def _event(name: str, payload: object) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), msgspec.json.encode(payload))
+    yield named_event(
+        "output", output | {"timings": timings, "usage": turn.usage, "restored_reasoning": visit.restored}
+    )

@@ -1,22 +1,13 @@
 """Content blocks as the text that the model reads."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 from gateway.api import attachments
-from gateway.api.body import missing
+from gateway.api.body import required
 from gateway.api.fields import Json
-from gateway.api.messages.errors import unsupported
 from gateway.api.messages.request import Block, Content, Source
+from gateway.api.refusals import unsupported
 from gateway.errors import InvalidRequest
-
-T = TypeVar("T")
-
-
-def required(value: T | None, param: str) -> T:
-    if value is None:
-        raise missing(param)
-    return value
 
 
 def blocks_in(content: Content | Json | None, param: str) -> Iterator[tuple[Block, str]]:

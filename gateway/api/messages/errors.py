@@ -22,10 +22,6 @@ class ThreadUnsupported(Unsupported):
         super().__init__("Unsupported parameter: 'thread'. Send the whole conversation without it.", param="thread")
 
 
-def unsupported(param: str, advice: str) -> Unsupported:
-    return Unsupported(f"Unsupported parameter: '{param}'. {advice}", param=param)
-
-
 def error_body(error: GatewayError) -> Json:
     kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     described: Json = {"type": "overloaded_error" if isinstance(error, QueueFull) else kind, "message": error.message}

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from gateway.api.body import required
 from gateway.api.messages.arguments import arguments_of
-from gateway.api.messages.content import block_text, blocks_in, required, text_of
+from gateway.api.messages.content import block_text, blocks_in, text_of
 from gateway.api.messages.request import Block, Content, MessagesRequest
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import TOOL_CHANGES

@@ -4,12 +4,12 @@ from typing import Any
 
 from gateway.api.fields import EFFORTS, answer_schema
 from gateway.api.formats import answer_format
-from gateway.api.messages.errors import ThreadUnsupported, unsupported
+from gateway.api.messages.errors import ThreadUnsupported
 from gateway.api.messages.history import items_of
 from gateway.api.messages.request import MessagesRequest
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import choice_of, tools_of
-from gateway.api.refusals import refuse_unsupported
+from gateway.api.refusals import refuse_unsupported, unsupported
 from gateway.conversation import Conversation, Effort, JsonFormat
 from gateway.errors import InvalidRequest
 from gateway.options import TurnOptions

@@ -3,8 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import msgspec
-
+from gateway.api.delivery import named_event
 from gateway.api.fields import Json
 from gateway.api.messages.arguments import input_of
 from gateway.api.messages.errors import error_body
@@ -12,13 +11,9 @@ from gateway.api.messages.writer import BlockDelta, MessageWriter, StreamEvent, 
 from gateway.errors import GatewayError
 from gateway.events import Event
 
-_encode = msgspec.json.Encoder().encode
-
 
 def _frame(event: StreamEvent) -> bytes:
-    if isinstance(event, BlockDelta):
-        return b"event: content_block_delta\ndata: %b\n\n" % _encode(event)
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), _encode(event))
+    return named_event("content_block_delta" if isinstance(event, BlockDelta) else event["type"], event)
 
 
 def error_event(error: GatewayError) -> bytes:

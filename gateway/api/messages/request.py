@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gateway import limits
 from gateway.api.body import RequestModel
-from gateway.api.fields import Budget, EffortName, GenerationRequest, Json
+from gateway.api.fields import Budget, EffortName, GenerationRequest, Json, StopStrings
 
 
 class ToolDefinition(RequestModel):
@@ -106,15 +106,12 @@ class ContextEdits(RequestModel):
     edits: Annotated[list[ContextEdit], Field(fail_fast=True)] | None = None
 
 
-_StopSequence = Annotated[str, Field(max_length=limits.STOP_CHARS)]
-
-
 class MessagesRequest(GenerationRequest):
     messages: Annotated[list[InputMessage], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
     system: Content | None = None
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     """0 only fills the engine's cache."""
-    stop_sequences: Annotated[list[_StopSequence], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] | None = None
+    stop_sequences: StopStrings | None = None
 
     tools: Annotated[list[ToolDefinition], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_choice: ToolUseChoice | None = None

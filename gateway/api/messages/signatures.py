@@ -15,5 +15,4 @@ class Signer(Struct, frozen=True):
         return self.sealer.to_blob(reasoning.encode(), _PURPOSE, self.owner)
 
     def reasoning_in(self, signature: str | None) -> str:
-        """Clients return any signature unread, so one from another server is no error."""
-        return (self.sealer.from_blob(signature, _PURPOSE, self.owner) or b"").decode() if signature else ""
+        return self.sealer.text_in(signature, _PURPOSE, self.owner)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import msgspec
 
 from gateway import limits
+from gateway.api.body import required
 from gateway.api.fields import packed
 from gateway.api.messages.client_tools import CLIENT_TOOLS
-from gateway.api.messages.content import blocks_in, required
-from gateway.api.messages.errors import unsupported
+from gateway.api.messages.content import blocks_in
 from gateway.api.messages.request import Block, MessagesRequest, ToolDefinition, ToolUseChoice
+from gateway.api.refusals import unsupported
 from gateway.conversation import Tool
 from gateway.errors import InvalidRequest
 from gateway.options import ToolChoice

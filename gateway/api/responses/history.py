@@ -40,7 +40,7 @@ def _lowered(item: Json, sealer: Sealer, owner: str) -> Iterator[Item]:
     elif kind == "current_time_reminder":
         yield Instruction(f"Current time: {item['current_time']}")
     elif kind == "reasoning":
-        if text := _text(item.get("content")) or _unsealed(item.get("encrypted_content"), sealer, owner):
+        if text := _text(item.get("content")) or sealer.text_in(item.get("encrypted_content"), REASONING, owner):
             yield Reasoning(text)
     elif kind == "function_call":
         yield Call(call_id, qualified(item["name"], item.get("namespace")), item["arguments"] or "{}")
@@ -51,11 +51,6 @@ def _lowered(item: Json, sealer: Sealer, owner: str) -> Iterator[Item]:
     elif kind.endswith("_output"):
         # The SDK's type has a local shell's call id under `id`.
         yield Result(call_id or (item.get("id") or "" if kind == "local_shell_call_output" else ""), _result(item))
-
-
-def _unsealed(blob: str | None, sealer: Sealer, owner: str) -> str:
-    """Clients return any blob unread, so one from another server is no error."""
-    return (sealer.from_blob(blob, REASONING, owner) or b"").decode() if blob else ""
 
 
 def _result(item: Json) -> str:

@@ -11,8 +11,9 @@ from pydantic import ConfigDict, ValidationError
 from gateway import limits
 from gateway.api.body import RequestModel, explained
 from gateway.api.fields import Json, packed
+from gateway.api.refusals import unsupported
 from gateway.conversation import Hosting, RawInput, Tool
-from gateway.errors import InvalidRequest, Unsupported
+from gateway.errors import InvalidRequest
 from gateway.tools.listing import Listed
 from gateway.tools.toolbox import Server
 from gateway.visit import Caller
@@ -90,8 +91,9 @@ async def offers_for(tools: Sequence[Json], servers: dict[str, Server], caller: 
     for at, tool in enumerate(tools if usable else ()):
         path = f"tools[{at}]"
         if tool["type"].startswith("web_search") and "browser" in usable:
-            if _options(_WebSearch, tool, path).external_web_access is not False:
-                offers[at] = _browser(tool, path)
+            options = _options(_WebSearch, tool, path)
+            if options.external_web_access is not False:
+                offers[at] = _browser(tool, options, path)
         elif tool["type"] == "code_interpreter" and "python" in usable:
             offers[at] = await _python(tool, path, usable["python"])
         elif tool["type"] == "mcp":
@@ -99,8 +101,7 @@ async def offers_for(tools: Sequence[Json], servers: dict[str, Server], caller: 
     return offers
 
 
-def _browser(tool: Json, path: str) -> Offer:
-    options = _options(_WebSearch, tool, path)
+def _browser(tool: Json, options: _WebSearch, path: str) -> Offer:
     _refuse(path, "The browser's server decides what it searches.", filters=any((options.filters or {}).values()))
     _refuse(path, "The model reads text only.", search_content_types="image" in (options.search_content_types or ()))
     results = _RESULTS_FOR_SIZE.get(options.search_context_size or "")
@@ -187,4 +188,4 @@ def _options(model: type[Options], tool: Json, path: str) -> Options:
 def _refuse(path: str, reason: str, **fields: object) -> None:
     for name, is_set in fields.items():
         if is_set:
-            raise Unsupported(f"Unsupported parameter: '{path}.{name}'. {reason}", param=f"{path}.{name}")
+            raise unsupported(f"{path}.{name}", reason)

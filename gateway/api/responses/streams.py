@@ -5,10 +5,9 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 
-import msgspec
 from starlette.responses import Response
 
-from gateway.api.delivery import COMMENT, Started, event_stream
+from gateway.api.delivery import COMMENT, Started, event_stream, named_event
 from gateway.api.fields import Json
 from gateway.api.responses.endings import ending_events, error_event
 from gateway.api.responses.job import Job
@@ -17,7 +16,6 @@ from gateway.errors import GatewayError
 from gateway.store.database import patiently
 from gateway.store.responses import RUNNING, Responses
 
-_encode = msgspec.json.Encoder().encode
 _DONE = b"data: [DONE]\n\n"
 _POLL_SECONDS = 0.1
 # Loading a whole response costs more than looking for events, so a quiet one is asked about less often.
@@ -25,7 +23,7 @@ _POLLS_PER_STATUS = 5
 
 
 def _framed(events: Sequence[Json]) -> bytes:
-    return b"".join([b"event: %b\ndata: %b\n\n" % (event["type"].encode(), _encode(event)) for event in events])
+    return b"".join([named_event(event["type"], event) for event in events])
 
 
 async def live_stream(running: Running, job: Job) -> Response:
