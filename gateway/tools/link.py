@@ -23,6 +23,8 @@ from gateway.tools.listing import Listed, Listing
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
 _CLOSING_SECONDS = 3
+# Left to itself, each session's client would read the trusted certificates again, on the event loop.
+_TLS = httpx2.create_ssl_context(trust_env=False)
 
 
 class Link:
@@ -85,7 +87,7 @@ class Link:
         settings = self._settings
         if settings.url:
             # The caller keeps the time.
-            http = httpx2.AsyncClient(headers=settings.headers, timeout=None, trust_env=False)
+            http = httpx2.AsyncClient(headers=settings.headers, timeout=None, verify=_TLS, trust_env=False)
             async with http, streamable_http_client(settings.url, http_client=http) as streams:
                 yield streams
             return
