@@ -4,6 +4,8 @@ import json
 
 import httpx
 
+from gateway.settings.values import server_root
+
 _KEY_VARIABLE = "GATEWAY_API_KEY"
 _USUAL_MODEL = ("gpt-oss-20b", 131072)
 _FILES = {"codex": "~/.codex/config.toml (the first two keys above any table)", "opencode": "opencode.json"}
@@ -11,7 +13,7 @@ _FILES = {"codex": "~/.codex/config.toml (the first two keys above any table)", 
 
 def client_config(client: str, url: str, key: str | None) -> tuple[str, str]:
     """The config, and notes on using it."""
-    base = url.rstrip("/").removesuffix("/v1") + "/v1"
+    base = server_root(url) + "/v1"
     notes = [f"Put this into {_FILES[client]}."]
     needs_key = bool(key)
     try:

@@ -13,6 +13,7 @@ from gateway.engines.pool import Pool, Quarantine
 from gateway.errors import GatewayError, StartError
 from gateway.ledger import Ledger
 from gateway.settings import Settings
+from gateway.settings.values import server_root
 from gateway.store.store import Store
 from gateway.tools.toolbox import close_all
 from gateway.turn.admission import Admission
@@ -51,7 +52,7 @@ async def render_here(raw: bytes, dialect: Dialect | None, settings: Settings) -
 def render_at(url: str, key: str | None, raw: bytes, dialect: Dialect | None) -> Any:
     try:
         reply = httpx.post(
-            url.rstrip("/").removesuffix("/v1") + "/v1/harmony/render",
+            server_root(url) + "/v1/harmony/render",
             params={"dialect": dialect} if dialect else None,
             headers={"authorization": f"Bearer {key}"} if key else None,
             content=raw,

@@ -19,11 +19,16 @@ def _web_url(url: str) -> str:
     return url
 
 
+def server_root(url: str) -> str:
+    """People give a server's address with its `/v1` or without."""
+    return url.rstrip("/").removesuffix("/v1")
+
+
 def _engine_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.query or parts.username is not None:
         raise ValueError("it must hold no credentials or query; give the engine's key as backend_key")
-    return url.rstrip("/").removesuffix("/v1")
+    return server_root(url)
 
 
 def _origin(origin: str) -> str:
