@@ -44,7 +44,8 @@ def test_every_kind_of_failure_is_survived_and_counted(fleet, front, fault, ques
     before = front.metric("failovers_total")
     fleet.say(Relay(PARROT, (15, fault)))
     assert texts(front.respond(stream=True, input=question)) == ["A parrot \U0001f99c says STO hello."]
-    assert front.metric("failovers_total") == before + 1
+    # A request is counted after its last byte is sent.
+    wait_for(lambda: front.metric("failovers_total") == before + 1)
 
 
 def test_the_limit_covers_all_engines(fleet, front):
