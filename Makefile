@@ -68,7 +68,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/%-installed: requirements/%.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --require-hashes --requirement $<
+	$(BIN)/pip install --quiet --no-deps --require-hashes --requirement $<
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
