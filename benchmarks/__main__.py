@@ -18,7 +18,7 @@ import uvloop
 from benchmarks import chart, compare, footprint, report, width
 from benchmarks.peers import front_ends
 from benchmarks.rig.runs import Options
-from tests.support.gateway import COMMAND
+from harness.gateway import COMMAND
 
 GROUPS = {"compare": compare, "width": width, "footprint": footprint}
 

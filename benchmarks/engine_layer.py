@@ -20,9 +20,9 @@ from benchmarks.rig.client import FAILURES, Client
 from benchmarks.rig.dialects import request
 from benchmarks.rig.processes import ROOT, Process
 from gateway.harmony import tokenizer
-from tests import tiny_model
-from tests.support.gateway import COMMAND, free_port
-from tests.support.real_engines import VLLM_ENV
+from harness import tiny_model
+from harness.gateway import COMMAND, free_port
+from harness.real_engines import VLLM_ENV
 
 _FLAGS = ("--max-model-len", "32768", "--enable-auto-tool-choice", "--tool-call-parser", "openai")
 _AT_ONCE = 8

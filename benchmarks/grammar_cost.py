@@ -13,11 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from tests import tiny_model
-from tests.support import real_engines
-from tests.support.engine import ScriptedEngine
-from tests.support.gateway import Gateway
-from tests.support.harmony import tool
+from harness import real_engines, tiny_model
+from harness.engine import ScriptedEngine
+from harness.gateway import Gateway
+from harness.harmony import tool
 
 REQUESTS = 1000
 

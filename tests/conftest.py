@@ -1,12 +1,14 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import tiny_model
-from tests.support.engine import ScriptedEngine
-from tests.support.gateway import Gateway
-from tests.support.harmony import answer
-from tests.support.postgres import Postgres
-from tests.support.stores import Site
+from harness import tiny_model
+from harness.engine import ScriptedEngine
+from harness.gateway import Gateway
+from harness.harmony import answer
+from harness.postgres import Postgres
+from harness.stores import Site
+
+pytest_plugins = ["tests.fleet_fixtures"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

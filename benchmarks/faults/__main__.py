@@ -8,7 +8,7 @@ import signal
 import sys
 
 from benchmarks.faults.run import Scale, run
-from tests.support.postgres import Postgres
+from harness.postgres import Postgres
 
 
 def main():

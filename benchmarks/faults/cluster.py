@@ -5,9 +5,9 @@ import re
 
 import psutil
 
-from tests.support.gateway import Gateway, wait_for
-from tests.support.simulated_engine import SimulatedEngine
-from tests.support.stores import SECRET
+from harness.gateway import Gateway, wait_for
+from harness.simulated_engine import SimulatedEngine
+from harness.stores import SECRET
 
 _ENGINES = 3
 _DRAIN_SECONDS = 120

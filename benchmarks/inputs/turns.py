@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.inputs.texts import prose
-from tests.support import harmony
+from harness import harmony
 
 THOUGHT, ARGUMENTS = "Need the weather now.", '{"query":"weather in Paris"}'
 

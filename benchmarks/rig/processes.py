@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.gateway import clean_environment
+from harness.gateway import clean_environment
 
 ROOT = Path(__file__).parent.parent.parent
 

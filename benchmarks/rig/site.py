@@ -10,9 +10,9 @@ from benchmarks.inputs import turns
 from benchmarks.rig import dialects
 from benchmarks.rig.client import FAILURES, Client
 from benchmarks.rig.processes import ROOT, Process
-from tests.support.gateway import free_port
-from tests.support.postgres import Postgres
-from tests.support.stores import SECRET
+from harness.gateway import free_port
+from harness.postgres import Postgres
+from harness.stores import SECRET
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from benchmarks.inputs.texts import Texts
 from benchmarks.rig.client import Client
 from benchmarks.rig.dialects import request
 from benchmarks.rig.processes import Failure
-from tests.support.harmony import json_format
+from harness.harmony import json_format
 
 _BRIEF = "Very well."
 _TURN_TOKENS = 60

@@ -30,10 +30,10 @@ from gateway.api.responses import conversations
 from gateway.api.responses import routes as responses
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
-from gateway.errors import GatewayError, InvalidRequest, Unexpected
+from gateway.core.errors import GatewayError, InvalidRequest, Unexpected
+from gateway.limits.admission import Admission
+from gateway.routing.catalog import Catalog
 from gateway.telemetry.observer import Observer
-from gateway.turn.admission import Admission
-from gateway.turn.catalog import Catalog
 
 
 class _App(FastAPI):
@@ -74,7 +74,7 @@ def create_app(service: Service, catalog: Catalog, keys: Keys, admission: Admiss
     dialects = [
         chat.routes(planner, catalog),
         responses.routes(service, observer.record),
-        messages.routes(planner, catalog, service.store.sealer),
+        messages.routes(planner, catalog, service.store.cipher),
     ]
     for router in dialects:
         app.include_router(router)

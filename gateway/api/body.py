@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import models_json_schema
 from starlette.requests import ClientDisconnect, Request
 
-from gateway import limits
-from gateway.errors import InvalidRequest, TooLarge
+from gateway.core import bounds
+from gateway.core.errors import InvalidRequest, TooLarge
 
 
 class RequestModel(BaseModel):
@@ -42,7 +42,7 @@ async def read_bytes(request: Request) -> bytes:
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:
-    if len(raw) > limits.BODY_COMMAS:
+    if len(raw) > bounds.BODY_COMMAS:
         check_size(len(raw), count_values(raw))
     try:
         return model.model_validate_json(raw)
@@ -55,10 +55,10 @@ def count_values(raw: bytes) -> int:
 
 
 def check_size(size: int, values: int = 0, subject: str = "The request body") -> None:
-    if size > limits.BODY_BYTES:
-        raise TooLarge(f"{subject} is larger than {limits.BODY_BYTES // 2**20} MiB.")
-    if values > limits.BODY_COMMAS:
-        raise TooLarge(f"{subject} holds more than {limits.BODY_COMMAS} commas and opening brackets.")
+    if size > bounds.BODY_BYTES:
+        raise TooLarge(f"{subject} is larger than {bounds.BODY_BYTES // 2**20} MiB.")
+    if values > bounds.BODY_COMMAS:
+        raise TooLarge(f"{subject} holds more than {bounds.BODY_COMMAS} commas and opening brackets.")
 
 
 def missing(param: str) -> InvalidRequest:

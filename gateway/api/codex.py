@@ -1,7 +1,7 @@
 """The model's entry in Codex's catalog. Without one, Codex never compacts in time and offers no `apply_patch`."""
 
 from gateway.api.fields import Json
-from gateway.turn.catalog import Model
+from gateway.routing.catalog import Model
 
 _INSTRUCTIONS = """\
 You are a coding agent in the user's workspace. Carry the task through to its end before you answer.

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.api.errors import ErrorResponse, as_gateway_error
-from gateway.errors import GatewayError, ShuttingDown
+from gateway.core.errors import GatewayError, ShuttingDown
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gateway.errors import GatewayError, Unexpected
+from gateway.core.errors import GatewayError, Unexpected
 
 log = logging.getLogger(__name__)
 

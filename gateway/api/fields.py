@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from pydantic import ConfigDict, Field
 
-from gateway import limits
 from gateway.api.body import RequestModel
-from gateway.conversation import Effort
-from gateway.options import Sampling
+from gateway.core import bounds
+from gateway.core.conversation import Effort
+from gateway.core.options import Sampling
 
 Json = dict[str, Any]
 EffortName = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -16,12 +16,12 @@ Verbosity = Literal["low", "medium", "high"]
 TokenLimit = Annotated[int, Field(ge=1)]
 # -1 is llama.cpp's and vLLM's word for no budget.
 Budget = Annotated[int, Field(ge=-1)]
-FormatName = Annotated[str, Field(max_length=limits.NAME_CHARS)]
+FormatName = Annotated[str, Field(max_length=bounds.NAME_CHARS)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
 _Biases = dict[int, Annotated[float, Field(ge=-100, le=100)]]
-_StopString = Annotated[str, Field(max_length=limits.STOP_CHARS)]
-StopStrings = Annotated[list[_StopString], Field(max_length=limits.STOP_STRINGS, fail_fast=True)]
+_StopString = Annotated[str, Field(max_length=bounds.STOP_CHARS)]
+StopStrings = Annotated[list[_StopString], Field(max_length=bounds.STOP_STRINGS, fail_fast=True)]
 # Tools that a provider runs. Those that are not set up here are not offered to the model.
 HostedType = Literal[
     "web_search",
@@ -52,7 +52,7 @@ class StructuredOutputs(RequestModel):
 
     model_config = ConfigDict(extra="allow")
 
-    json_: Json | Annotated[str, Field(max_length=limits.BODY_COMMAS)] | None = Field(None, alias="json")
+    json_: Json | Annotated[str, Field(max_length=bounds.BODY_COMMAS)] | None = Field(None, alias="json")
     json_object: bool | None = None
     regex: Annotated[str, Field(min_length=1)] | None = None
     choice: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)] | None = None
@@ -79,8 +79,8 @@ class GenerationRequest(RequestModel):
     repetition_penalty: _RepetitionPenalty | None = None
     repeat_penalty: _RepetitionPenalty | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
-    logit_bias: Annotated[_Biases, Field(max_length=limits.LOGIT_BIASES, fail_fast=True)] | None = None
-    top_logprobs: Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)] | None = None
+    logit_bias: Annotated[_Biases, Field(max_length=bounds.LOGIT_BIASES, fail_fast=True)] | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=bounds.TOP_LOGPROBS)] | None = None
 
     def sampling(self, *, logprobs: bool) -> Sampling:
         return Sampling(

@@ -4,8 +4,8 @@ import msgspec
 
 from gateway.api.fields import Json, StructuredOutputs, answer_schema
 from gateway.api.refusals import unsupported
-from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat
-from gateway.errors import InvalidRequest
+from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat
+from gateway.core.errors import InvalidRequest
 
 
 def answer_format(own: JsonFormat | None, structured: StructuredOutputs | None) -> Format | None:

@@ -4,9 +4,9 @@ import functools
 from urllib.parse import urlsplit
 
 from gateway.api.keys import Keys
-from gateway.errors import Forbidden, Unauthorized
-from gateway.settings import Settings, is_loopback
-from gateway.visit import Caller
+from gateway.config import Settings, is_loopback
+from gateway.core.caller import Caller
+from gateway.core.errors import Forbidden, Unauthorized
 
 _ALWAYS_OPEN = ("/health", "/ready")
 # The same for every installation, and a browser has no way to send a key for them.

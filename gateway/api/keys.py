@@ -2,12 +2,12 @@
 
 import hashlib
 
-from gateway.ledger import Ledger
-from gateway.quota import Quota
-from gateway.settings import Settings
-from gateway.settings.tables import KeySettings, digest_of
-from gateway.store.sealing import Sealer
-from gateway.visit import Caller
+from gateway.config import Settings
+from gateway.config.tables import KeySettings, digest_of
+from gateway.core.caller import Caller
+from gateway.core.counters import SharedCounters
+from gateway.core.quota import Quota
+from gateway.store.encryption import Cipher
 
 
 def owner_of_unnamed(key: str) -> str:
@@ -16,20 +16,22 @@ def owner_of_unnamed(key: str) -> str:
 
 
 class Keys:
-    def __init__(self, settings: Settings, ledger: Ledger, sealer: Sealer) -> None:
+    def __init__(self, settings: Settings, counters: SharedCounters, cipher: Cipher) -> None:
         owners = {name: f"name:{name}" if key.owner is None else key.owner for name, key in settings.keys.items()}
         unnamed = {key: owner_of_unnamed(key) for key in settings.api_key}
         tenants = {*unnamed.values(), *(owners[name] for name, key in settings.keys.items() if key.models != [])}
         self.keeps_tenants_apart = len(tenants) > 1 and not settings.trust_keys
 
         def salt(owner: str) -> str:
-            return sealer.derive("cache salt", owner)[0].hex() if self.keeps_tenants_apart else ""
+            return cipher.derive("cache salt", owner)[0].hex() if self.keeps_tenants_apart else ""
 
         # Looking a digest up takes no longer for a nearly right key.
         self._callers = {digest_of(key.encode()): Caller("", owner, salt(owner)) for key, owner in unnamed.items()}
         for name, key in settings.keys.items():
             models, servers = _allowed(key.models), _allowed(key.mcp)
-            caller = Caller(name, owners[name], salt(owners[name]), models, servers, key.metrics, _quota(key, ledger))
+            caller = Caller(
+                name, owners[name], salt(owners[name]), models, servers, key.metrics, _quota(name, key, counters)
+            )
             self._callers |= dict.fromkeys(key.digests, caller)
 
     def __bool__(self) -> bool:
@@ -43,6 +45,6 @@ def _allowed(names: list[str] | None) -> frozenset[str] | None:
     return None if names is None else frozenset(names)
 
 
-def _quota(key: KeySettings, ledger: Ledger) -> Quota | None:
+def _quota(name: str, key: KeySettings, counters: SharedCounters) -> Quota | None:
     limits = (key.requests_per_minute, key.tokens_per_minute, key.concurrency)
-    return Quota(ledger, *limits) if any(limits) else None
+    return Quota(counters, name, *limits) if any(limits) else None

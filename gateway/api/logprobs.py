@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gateway.api.fields import Json
-from gateway.events import Logprob
+from gateway.core.events import Logprob
 
 
 def entries_of(logprobs: Sequence[Logprob]) -> list[Json]:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from gateway.api import codex
 from gateway.api.reception import visit_of
-from gateway.turn.catalog import Catalog, Model
+from gateway.routing.catalog import Catalog, Model
 
 
 def routes(catalog: Catalog) -> APIRouter:

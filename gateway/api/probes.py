@@ -5,10 +5,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.api.reception import visit_of
-from gateway.errors import EngineUnavailable, Forbidden, ShuttingDown
+from gateway.core.errors import EngineUnavailable, Forbidden, ShuttingDown
+from gateway.limits.admission import Admission
+from gateway.routing.catalog import Catalog
 from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
-from gateway.turn.admission import Admission
-from gateway.turn.catalog import Catalog
 
 
 def routes(catalog: Catalog, admission: Admission, metrics: Metrics) -> APIRouter:

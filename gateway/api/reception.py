@@ -8,10 +8,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api.errors import ErrorResponse, as_gateway_error, error_body
 from gateway.api.guard import Guard
-from gateway.errors import GatewayError
-from gateway.identifiers import new_id
-from gateway.quota import Quota
-from gateway.visit import Visit
+from gateway.core.errors import GatewayError
+from gateway.core.object_ids import new_id
+from gateway.core.quota import Quota
+from gateway.core.visit import Visit
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))

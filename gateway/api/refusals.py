@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.errors import Unsupported
+from gateway.core.errors import Unsupported
 
 # Beside null and empty values, each field is accepted with the value that asks for nothing.
 CHAT_ONLY: dict[str, Any] = {"audio": None, "web_search_options": None, "modalities": ["text"], "store": False}

@@ -10,14 +10,14 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from gateway.engines.batching import Gatherer
+from gateway.core.errors import EngineFailure, EngineLost, EngineStalled
+from gateway.core.events import Logprob
+from gateway.core.options import Sampling
+from gateway.core.token_ids import PackedIds
+from gateway.engines.batching import Coalescer
 from gateway.engines.connection import FULL_READ, Connection, broken
 from gateway.engines.traffic import Reply, Traffic
-from gateway.errors import EngineFailure, EngineLost, EngineStalled
-from gateway.events import Logprob
 from gateway.harmony import tokenizer
-from gateway.ids import PackedIds
-from gateway.options import Sampling
 
 GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
@@ -104,7 +104,7 @@ class Engine(ABC):
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Closing the generator closes the connection, which is how each engine is told to stop."""
         read, traffic = self.frame_reader(generation), self.traffic
-        reply, gatherer = Reply(generation.prompt.count, generation.may_move), Gatherer(traffic.pace)
+        reply, gatherer = Reply(generation.prompt.count, generation.may_move), Coalescer(traffic.pace)
         finished, frames = False, _FrameSplitter()
         traffic.open(reply)
         try:

@@ -13,7 +13,7 @@ _FIRST_TOKENS = 8
 _TOKENS_FOR_PACE = 16
 
 
-class Crowd:
+class LoadGauge:
     """The replies that this process has admitted, whether or not they have reached an engine yet."""
 
     def __init__(self) -> None:
@@ -30,10 +30,10 @@ class Crowd:
         return _HOLD_SECONDS if self._open >= _MANY_REPLIES or time.monotonic() < self._busy_until else 0.0
 
 
-class Pace:
+class TokenRate:
     """Of one engine."""
 
-    def __init__(self, crowd: Crowd) -> None:
+    def __init__(self, crowd: LoadGauge) -> None:
         self.crowd = crowd
         self._seconds_a_token = math.inf
 
@@ -48,10 +48,10 @@ class Pace:
         return min(_MOST_TOKENS_A_FRAME, 1 + int(others + 0.25))
 
 
-class Gatherer:
+class Coalescer:
     """Of one reply: measures its pace and, where the engine sends single tokens, lets them gather before a read."""
 
-    def __init__(self, pace: Pace) -> None:
+    def __init__(self, pace: TokenRate) -> None:
         self._pace = pace
         self._first: tuple[float, int] | None = None
         self._is_measured = False

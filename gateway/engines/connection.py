@@ -12,7 +12,7 @@ import msgspec
 from httpx_aiohttp import AiohttpTransport
 from httpx_aiohttp.transport import AiohttpResponseStream
 
-from gateway.errors import (
+from gateway.core.errors import (
     ContextOverflow,
     EngineBusy,
     EngineFailure,

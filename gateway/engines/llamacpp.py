@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gateway.core.errors import EngineFailure, EngineUnavailable
+from gateway.core.events import Logprob
 from gateway.engines.base import (
     Batch,
     Description,
@@ -16,8 +18,6 @@ from gateway.engines.base import (
     shared_sampling,
 )
 from gateway.engines.connection import Connection, error_from
-from gateway.errors import EngineFailure, EngineUnavailable
-from gateway.events import Logprob
 from gateway.harmony import tokenizer
 from gateway.harmony.markers import FIRST_SPECIAL, VOCABULARY_SIZE, spelling
 

@@ -14,9 +14,9 @@ import sys
 import time
 from pathlib import Path
 
+from gateway.config import Settings
+from gateway.core.errors import GatewayError, StartError
 from gateway.engines.connection import Connection
-from gateway.errors import GatewayError, StartError
-from gateway.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from gateway.core.errors import EngineFailure, EngineUnavailable
 from gateway.engines.base import (
     Batch,
     Description,
@@ -16,7 +17,6 @@ from gateway.engines.base import (
     shared_sampling,
 )
 from gateway.engines.connection import Connection, engine_error, error_from
-from gateway.errors import EngineFailure, EngineUnavailable
 from gateway.harmony.markers import START, STOPS, spelling
 
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.

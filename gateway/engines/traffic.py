@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import httpx
 
-from gateway.engines.batching import Crowd, Pace
-from gateway.ledger import Ledger
+from gateway.core.counters import Counter
+from gateway.engines.batching import LoadGauge, TokenRate
 
 # A prompt of this many tokens earns its first token one more `stall_seconds`.
 _PROMPT_TOKENS_A_STALL = 8192
@@ -31,9 +31,9 @@ class Reply:
 
 
 class Traffic:
-    def __init__(self, ledger: Ledger, crowd: Crowd) -> None:
-        self.load = ledger.tally()
-        self.pace = Pace(crowd)
+    def __init__(self, load: Counter, crowd: LoadGauge) -> None:
+        self.load = load
+        self.pace = TokenRate(crowd)
         self.has_spoken = False
         self._replies: set[Reply] = set()
         self._silence = 0.0

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gateway.core.errors import EngineFailure
+from gateway.core.events import Logprob
 from gateway.engines.base import (
     Batch,
     Description,
@@ -18,8 +20,6 @@ from gateway.engines.base import (
     shared_sampling,
 )
 from gateway.engines.connection import Connection, error_from
-from gateway.errors import EngineFailure
-from gateway.events import Logprob
 from gateway.harmony.markers import STOPS
 
 _FIRST_WITH_IDS = (0, 10, 2)

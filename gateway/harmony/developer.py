@@ -4,7 +4,7 @@ from typing import assert_never
 
 import msgspec
 
-from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
+from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
 from gateway.harmony import framing
 from gateway.harmony.schema.document import SchemaReader
 from gateway.harmony.schema.typescript import parameters_type

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from gateway import limits
+from gateway.core import bounds
+from gateway.core.token_ids import PackedIds
 from gateway.harmony import tokenizer
 from gateway.harmony.layouts import GAPS, JSON_CONSTRAINT, Layout, layouts
-from gateway.ids import PackedIds
 
 CallHeader = Literal["plain", "constrain", "recipient-first"]
 
@@ -60,7 +60,7 @@ def _address(name: str, is_builtin: bool) -> tuple[str, str]:
 
 def _as_name(name: str) -> str:
     """History holds whatever name the model once wrote. With a space in it, a name would add fields to the header."""
-    return re.sub(r"\s", "_", name[: limits.NAME_CHARS])
+    return re.sub(r"\s", "_", name[: bounds.NAME_CHARS])
 
 
 def _header(

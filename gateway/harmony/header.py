@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from gateway.events import Kind, Repair
+from gateway.core.events import Kind, Repair
 from gateway.harmony.markers import CHANNEL, CONSTRAIN, START
 
 # A marker and the text after it. The first has START, or 0 where the model wrote no marker.

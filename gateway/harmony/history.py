@@ -6,11 +6,11 @@ from typing import Literal, assert_never
 
 from msgspec import Struct
 
-from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
-from gateway.errors import InvalidRequest
+from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.core.errors import InvalidRequest
 
 
-class Entry(Struct, frozen=True):
+class HarmonyMessage(Struct, frozen=True):
     """One Harmony message. `name` is the speaker or, for a call and its result, the function."""
 
     kind: Literal["user", "summary", "analysis", "commentary", "final", "call", "result"]
@@ -32,32 +32,34 @@ def _after_last_answer(items: Sequence[Item], preambles: set[int]) -> int:
     return max(answers, default=-1) + 1
 
 
-def arrange(items: Sequence[Item], keep_reasoning: bool) -> list[Entry | Instruction]:
+def arrange(items: Sequence[Item], keep_reasoning: bool) -> list[HarmonyMessage | Instruction]:
     preambles = _preambles(items)
     reasoning_start = 0 if keep_reasoning else _after_last_answer(items, preambles)
-    entries: list[Entry | Instruction] = []
+    entries: list[HarmonyMessage | Instruction] = []
     calls: dict[str, deque[tuple[int, Call]]] = {}
-    results: list[tuple[int, Entry]] = []
+    results: list[tuple[int, HarmonyMessage]] = []
     for at, item in enumerate(items):
         following = items[at + 1] if at + 1 < len(items) else None
         if isinstance(item, Call):
             _note_call(calls, at, item)
             goes_on = isinstance(following, Call | Reasoning | AssistantText)
-            entries.append(Entry("call", item.arguments, item.name, item.is_json, not goes_on, item.is_builtin))
+            entries.append(
+                HarmonyMessage("call", item.arguments, item.name, item.is_json, not goes_on, item.is_builtin)
+            )
         elif isinstance(item, Result):
             called_at, call = _take_call(calls, item)
-            results.append((called_at, Entry("result", item.text, call.name, is_builtin=call.is_builtin)))
+            results.append((called_at, HarmonyMessage("result", item.text, call.name, is_builtin=call.is_builtin)))
             if not isinstance(following, Result):
                 # Harmony has no call ids: order is all that tells two results of one function apart.
                 entries.extend(entry for _, entry in sorted(results, key=lambda result: result[0]))
                 results.clear()
         elif isinstance(item, UserText):
-            entries.append(Entry("summary" if item.is_summary else "user", item.text, item.name))
+            entries.append(HarmonyMessage("summary" if item.is_summary else "user", item.text, item.name))
         elif isinstance(item, AssistantText):
-            entries.append(Entry("commentary" if at in preambles else "final", item.text, item.name))
+            entries.append(HarmonyMessage("commentary" if at in preambles else "final", item.text, item.name))
         elif isinstance(item, Reasoning):
             if at >= reasoning_start:
-                entries.append(Entry("analysis", item.text))
+                entries.append(HarmonyMessage("analysis", item.text))
         elif isinstance(item, Instruction):
             entries.append(item)
         else:

@@ -6,7 +6,7 @@ How the ids are cut into batches changes only how the text is cut into events.
 from codecs import utf_8_decode
 from collections.abc import Collection, Sequence
 
-from gateway.events import Event, Kind, Opened, Repair, Text
+from gateway.core.events import Event, Kind, Opened, Repair, Text
 from gateway.harmony import tokenizer
 from gateway.harmony.header import Header, is_from_another_role, read_header, read_headless
 from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS

@@ -7,14 +7,14 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from gateway.cache import Cache
-from gateway.conversation import Conversation, Instruction, Tool
-from gateway.errors import ContextOverflow
+from gateway.core.cache import Cache
+from gateway.core.conversation import Conversation, Instruction, Tool
+from gateway.core.errors import ContextOverflow
+from gateway.core.token_ids import PackedIds
 from gateway.harmony import framing, tokenizer, truncation
 from gateway.harmony.developer import Developer
-from gateway.harmony.history import Entry, arrange
+from gateway.harmony.history import HarmonyMessage, arrange
 from gateway.harmony.markers import CALL, END, START
-from gateway.ids import PackedIds
 
 _VERBOSITY = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
 _CLOSE_CALL, _CLOSE = PackedIds.of([CALL]), PackedIds.of([END])
@@ -23,7 +23,7 @@ _CLOSE_CALL, _CLOSE = PackedIds.of([CALL]), PackedIds.of([END])
 class Draft(Struct):
     system: PackedIds
     # Each message, with its ids if the cache had them.
-    messages: list[tuple[Entry | Developer, PackedIds | None]]
+    messages: list[tuple[HarmonyMessage | Developer, PackedIds | None]]
     # Whose part of the cache it uses, since a hit shows in the time that a request takes.
     salt: str
     # Of the first message, once it is written.
@@ -42,7 +42,7 @@ class Draft(Struct):
 class Renderer:
     def __init__(self, call_header: framing.CallHeader) -> None:
         self._call_header = call_header
-        self._cache: Cache[tuple[str, Entry | Developer], PackedIds] = Cache(megabytes=24)
+        self._cache: Cache[tuple[str, HarmonyMessage | Developer], PackedIds] = Cache(megabytes=24)
         self._headers: Cache[tuple[str, str, str | None, bool, bool], PackedIds] = Cache(megabytes=4)
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
 
@@ -50,14 +50,14 @@ class Renderer:
         entries = arrange(conversation.items, conversation.keep_reasoning)
         leading = [entry.text for entry in takewhile(lambda entry: isinstance(entry, Instruction), entries)]
         instructions = "\n\n".join(filter(None, [*leading, _VERBOSITY.get(conversation.verbosity or "")]))
-        messages: list[Entry | Developer] = []
+        messages: list[HarmonyMessage | Developer] = []
         functions = tuple([tool for tool in conversation.tools if not tool.is_builtin])
         builtins = {tool.name: tool.description for tool in conversation.tools if tool.is_builtin}
         if instructions or functions or conversation.format:
             messages.append(Developer(instructions, functions, conversation.format))
         # Later instructions stay in their place: moving them up would cost the engine its prefix cache.
         for entry in entries[len(leading) :]:
-            if isinstance(entry, Entry):
+            if isinstance(entry, HarmonyMessage):
                 messages.append(entry)
             elif entry.text:
                 messages.append(Developer(entry.text))
@@ -83,7 +83,9 @@ class Renderer:
             if used >= room and cut is None:
                 break
         if cut:
-            kinds = [message.kind if isinstance(message, Entry) else "developer" for message, _ in draft.messages]
+            kinds = [
+                message.kind if isinstance(message, HarmonyMessage) else "developer" for message, _ in draft.messages
+            ]
             dropped = truncation.to_drop(kinds, [part.count for part in parts], room, cut)
             parts = [part for at, part in enumerate(parts) if at not in dropped]
         prompt = PackedIds.join([draft.system, *parts, self._opening])
@@ -103,7 +105,7 @@ class Renderer:
         return text, [*self._header(salt, "result", tool.name, is_builtin=tool.is_builtin).unpacked(), *ids]
 
     def _render(
-        self, message: Entry | Developer, written: str | None, room: int, salt: str
+        self, message: HarmonyMessage | Developer, written: str | None, room: int, salt: str
     ) -> Generator[None, None, PackedIds]:
         """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):

@@ -11,16 +11,16 @@ from functools import partial
 from typing import Any
 
 from gateway.api.keys import Keys
-from gateway.engines.fleet import Fleet
+from gateway.config import NAME_AN_ENGINE, Settings
+from gateway.core.counters import SharedCounters
+from gateway.core.errors import StartError
 from gateway.engines.local import LocalServer
-from gateway.errors import StartError
-from gateway.ledger import Ledger
-from gateway.settings import NAME_AN_ENGINE, Settings
+from gateway.limits.admission import Admission
+from gateway.routing.catalog import Catalog
+from gateway.routing.fleet import Fleet
 from gateway.store.store import Store
 from gateway.telemetry.metrics import Gauges, Metrics
 from gateway.telemetry.observer import traces_are_on
-from gateway.turn.admission import Admission
-from gateway.turn.catalog import Catalog
 from gateway.turn.plan import Planner
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Parts:
         self.settings = settings
         self.traces = traces_are_on()
         _allow_many_files()
-        self.ledger = Ledger(settings.workers)
+        self.counters = SharedCounters(settings.workers)
         # Runs the engine, where that is the gateway's own.
         self.own_engine: Job | None = None
         engine = None
@@ -56,10 +56,10 @@ class Parts:
             raise StartError(NAME_AN_ENGINE)
         self.listener = stack.enter_context(_listen(settings))
         self.store = Store(settings)
-        self.keys = Keys(settings, self.ledger, self.store.sealer)
-        self.fleet = Fleet(settings, self.ledger, engine, tenants_are_apart=self.keys.keeps_tenants_apart)
+        self.keys = Keys(settings, self.counters, self.store.cipher)
+        self.fleet = Fleet(settings, self.counters, engine, tenants_are_apart=self.keys.keeps_tenants_apart)
         self.catalog = Catalog(self.fleet, settings)
-        self.admission = Admission(settings, self.ledger, self.fleet.crowd)
+        self.admission = Admission(settings, self.counters, self.fleet.crowd)
         self.planner = Planner(settings, self.admission, self.fleet.quarantine, self.store.reasoning)
         folder = None
         if settings.workers > 1:

@@ -16,10 +16,10 @@ from types import FrameType
 
 import uvloop
 
-from gateway.errors import StartError
+from gateway.config import Settings
+from gateway.core.errors import StartError
 from gateway.server.parts import Job, Parts
 from gateway.server.worker import SIGNALS, work
-from gateway.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class _Supervisor:
             if process.is_alive():
                 continue
             del self._workers[number]
-            self._parts.ledger.write_off(number)
+            self._parts.counters.release_worker(number)
             if not self._is_stopping:
                 log.warning("Worker %d ended with status %s; starting another.", number, process.exitcode)
                 time.sleep(_RESTART_PAUSE_SECONDS)
@@ -108,7 +108,7 @@ class _Supervisor:
         self._parts.listener.close()
 
     def _start_worker(self, number: int) -> None:
-        self._parts.ledger.worker = number
+        self._parts.counters.worker = number
         self._workers[number] = self._fork(partial(work, self._parts))
 
     def _fork(self, job: Job) -> BaseProcess:

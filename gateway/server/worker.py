@@ -12,14 +12,14 @@ import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets import State
 
-from gateway import limits
 from gateway.api.app import create_app
 from gateway.api.responses.running import Running
 from gateway.api.responses.service import Service
+from gateway.core import bounds
+from gateway.limits.admission import Admission
 from gateway.server.parts import BACKLOG, Job, Parts
 from gateway.telemetry.observer import Observer
 from gateway.tools.toolbox import close_all
-from gateway.turn.admission import Admission
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After the drain, for open replies to be told that it is over.
@@ -88,7 +88,7 @@ async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
             create_app(service, parts.catalog, parts.keys, parts.admission, observer),
             http="httptools",
             ws=_WebSocket,
-            ws_max_size=limits.BODY_BYTES,
+            ws_max_size=bounds.BODY_BYTES,
             ws_per_message_deflate=False,
             lifespan="off",
             log_config=None,

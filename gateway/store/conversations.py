@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, and_, false, select
 
-from gateway.errors import NotFound
+from gateway.core.errors import NotFound
 from gateway.store import items as item_lists
 from gateway.store.database import Database
 from gateway.store.items import STORABLE_ID, Json, PageRequest, visible

@@ -15,7 +15,7 @@ import sqlalchemy
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from gateway.errors import StoreUnavailable
+from gateway.core.errors import StoreUnavailable
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table, and_, exists, false, or_, select
 
-from gateway.errors import InvalidRequest
+from gateway.core.errors import InvalidRequest
 from gateway.store.tables import conversations, items, responses
 
 Json = dict[str, Any]

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import bindparam, select
 
-from gateway.errors import StoreUnavailable
+from gateway.core.errors import StoreUnavailable
 from gateway.store.database import Database
-from gateway.store.sealing import Sealer
+from gateway.store.encryption import Cipher
 from gateway.store.tables import sealed_reasoning
 
 log = logging.getLogger(__name__)
@@ -32,12 +32,12 @@ _SELECT = select(sealed_reasoning.c.lookup, sealed_reasoning.c.sealed).where(
 _LOOKUPS_AT_ONCE = 5000
 
 
-class SealedReasoning:
+class ReasoningStore:
     """Neither method fails: without it the model only has to think again."""
 
-    def __init__(self, database: Database, sealer: Sealer, retention_seconds: float) -> None:
+    def __init__(self, database: Database, cipher: Cipher, retention_seconds: float) -> None:
         self._database = database
-        self._sealer = sealer
+        self._cipher = cipher
         self._keep_seconds = min(_KEEP_SECONDS, retention_seconds)
         self._queue: list[tuple[list[dict[str, Any]], asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -49,9 +49,9 @@ class SealedReasoning:
             return
         rows = [
             {
-                "lookup": self._sealer.derive("lookup", owner, call_id)[0],
+                "lookup": self._cipher.derive("lookup", owner, call_id)[0],
                 "response_id": response_id,
-                "sealed": self._sealer.seal(msgspec.json.encode(texts), "call", owner, call_id),
+                "sealed": self._cipher.seal(msgspec.json.encode(texts), "call", owner, call_id),
                 "expires_at": time.time() + self._keep_seconds,
             }
             for call_id, texts in by_call.items()
@@ -65,12 +65,12 @@ class SealedReasoning:
     async def restore(self, owner: str, call_ids: Collection[str]) -> dict[str, list[str]]:
         if time.monotonic() < self._paused_until:
             return {}
-        ids = {lookup: call_id for call_id in call_ids for lookup in self._sealer.derive("lookup", owner, call_id)}
+        ids = {lookup: call_id for call_id in call_ids for lookup in self._cipher.derive("lookup", owner, call_id)}
         arguments = {"lookups": list(ids)[-_LOOKUPS_AT_ONCE:], "now": time.time()}
         rows = await self._patiently(
             self._database.read(lambda connection: connection.execute(_SELECT, arguments).all())
         )
-        opened = {ids[lookup]: self._sealer.open(sealed, "call", owner, ids[lookup]) for lookup, sealed in rows or ()}
+        opened = {ids[lookup]: self._cipher.open(sealed, "call", owner, ids[lookup]) for lookup, sealed in rows or ()}
         return {call_id: msgspec.json.decode(texts) for call_id, texts in opened.items() if texts}
 
     async def _write_queue(self) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, func, literal_column, select
 
-from gateway.errors import InvalidRequest, NotFound, PreviousResponseNotFound
+from gateway.core.errors import InvalidRequest, NotFound, PreviousResponseNotFound
 from gateway.store import conversations as conversation_rows
 from gateway.store import items as item_lists
 from gateway.store.database import Database

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import platformdirs
 
-from gateway.errors import StoreUnavailable
-from gateway.settings import Settings
+from gateway.config import Settings
+from gateway.core.errors import StoreUnavailable
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
-from gateway.store.reasoning import SealedReasoning
+from gateway.store.encryption import Cipher, secret_in
+from gateway.store.reasoning import ReasoningStore
 from gateway.store.responses import Responses
 from gateway.store.retention import purge
-from gateway.store.sealing import Sealer, secret_in
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ class Store:
         location = settings.store or platformdirs.user_data_path("harmony-gateway") / "store.sqlite"
         self._retention = settings.retention_days * 24 * 3600
         self.database = Database(location)
-        self.sealer = Sealer([settings.secret or _secret_beside(Path(location)), *settings.old_secret])
+        self.cipher = Cipher([settings.secret or _secret_beside(Path(location)), *settings.old_secret])
         self.responses = Responses(self.database, self._retention)
         self.conversations = Conversations(self.database, self._retention)
-        self.reasoning = SealedReasoning(self.database, self.sealer, self._retention)
+        self.reasoning = ReasoningStore(self.database, self.cipher, self._retention)
 
     async def maintain(self) -> None:
         """Its first round opens the database, and so migrates it."""

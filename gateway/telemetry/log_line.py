@@ -10,8 +10,8 @@ from collections import deque
 
 import msgspec
 
-from gateway.events import Usage
-from gateway.visit import Visit
+from gateway.core.events import Usage
+from gateway.core.visit import Visit
 
 _encode = msgspec.json.Encoder().encode
 _WRITE_SECONDS = 0.1

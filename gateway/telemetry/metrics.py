@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, multiproces
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gateway.events import Repair, Usage
-from gateway.visit import Visit
+from gateway.core.events import Repair, Usage
+from gateway.core.visit import Visit
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
 _PREFIX = "harmony_gateway_"

@@ -3,10 +3,10 @@
 import importlib.util
 import os
 
-from gateway.errors import StartError
+from gateway.core.errors import StartError
+from gateway.core.visit import Visit
 from gateway.telemetry.log_line import RequestLog
 from gateway.telemetry.metrics import Metrics
-from gateway.visit import Visit
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from gateway.events import Usage
-from gateway.visit import Visit
+from gateway.core.events import Usage
+from gateway.core.visit import Visit
 
 _FINISH_REASONS = {"stop": "stop", "calls": "tool_call", "length": "length"}
 

@@ -7,14 +7,14 @@ import logging
 import time
 from typing import TYPE_CHECKING, Any
 
-from gateway.conversation import Tool
-from gateway.errors import InvalidRequest
+from gateway.config.tables import McpSettings
+from gateway.core.conversation import Tool
+from gateway.core.errors import InvalidRequest
 from gateway.harmony.developer import Developer
-from gateway.settings.tables import McpSettings
 from gateway.tools.listing import Listing
 
 if TYPE_CHECKING:
-    from gateway.tools.link import Link
+    from gateway.tools.session import McpSession
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +29,17 @@ class Server:
         self.name = name
         self.settings = settings
         self._places = asyncio.Semaphore(_SESSIONS)
-        self.links: set[Link] = set()
+        self.links: set[McpSession] = set()
         self._listing: asyncio.Task[Listing] | None = None
         self._listing_expires = 0.0
         self._last_good: Listing | None = None
         # Now, and not while streams are open.
-        importlib.import_module("gateway.tools.link")
+        importlib.import_module("gateway.tools.session")
 
-    def open(self, *, for_listing: bool = False) -> "Link":
-        from gateway.tools.link import Link
+    def open(self, *, for_listing: bool = False) -> "McpSession":
+        from gateway.tools.session import McpSession
 
-        link = Link(self.settings, asyncio.Semaphore() if for_listing else self._places, shows_errors=for_listing)
+        link = McpSession(self.settings, asyncio.Semaphore() if for_listing else self._places, shows_errors=for_listing)
         self.links.add(link)
         link.task.add_done_callback(lambda _: self.links.discard(link))
         return link
@@ -91,7 +91,7 @@ class Sessions:
     def __init__(self, servers: dict[str, Server], owner: str, thread: str) -> None:
         self._servers = servers
         self._client_id = hashlib.sha256(f"{owner}\0{thread}".encode()).hexdigest()
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, McpSession] = {}
 
     async def call(self, server_name: str, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The result for the model, and whether it tells of a failure."""

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from gateway.conversation import Conversation, Instruction, UserText
+from gateway.core.conversation import Conversation, Instruction, UserText
 
 
 def affinity(conversation: Conversation, cache_key: str | None, salt: str) -> bytes:

@@ -9,10 +9,10 @@ import anyio
 import anyio.to_process
 import msgspec
 
-from gateway import limits
-from gateway.cache import Cache
-from gateway.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
-from gateway.errors import InvalidSchema
+from gateway.core import bounds
+from gateway.core.cache import Cache
+from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
+from gateway.core.errors import InvalidSchema
 from gateway.harmony.schema.document import Document, SchemaReader
 from gateway.turn import validation
 
@@ -45,6 +45,12 @@ class Checker:
         self._workers = anyio.CapacityLimiter(_WORKERS)
         self._processes = anyio.CapacityLimiter(_WORKERS)
 
+    async def check_for_calls(self, tool: Tool, salt: str) -> Check | None:
+        """None for a tool whose input may be anything."""
+        if tool.raw:
+            return await self.check_for(RegexFormat(tool.raw.grammar), salt) if tool.raw.syntax == "regex" else None
+        return await self.check_for(tool, salt) if tool.strict else None
+
     async def check_for(self, subject: Tool | Format, salt: str) -> Check:
         """Raises InvalidSchema."""
         if check := self._checks.get((salt, subject)):
@@ -56,7 +62,7 @@ class Checker:
         try:
             fault = await self._run(bounded, validation.schema_fault, salt, check.schema)
         except (TimeoutError, anyio.BrokenWorkerProcess):
-            fault = "#", f"it takes more than {limits.CHECK_SECONDS} s to compile"
+            fault = "#", f"it takes more than {bounds.CHECK_SECONDS} s to compile"
         if fault and isinstance(subject, RegexFormat):
             raise InvalidSchema(f"Invalid regex: {fault[1]}.")
         if fault:
@@ -70,14 +76,14 @@ class Checker:
         try:
             return await self._run(quick, validation.violation, check.salt, check.schema, text, check.is_json)
         except (TimeoutError, anyio.BrokenWorkerProcess):
-            return f"it could not be checked within {limits.CHECK_SECONDS} s"
+            return f"it could not be checked within {bounds.CHECK_SECONDS} s"
 
     async def _run(self, quick: bool, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         if quick:
             return function(*arguments)
         # The clock starts once a worker is free.
         async with self._workers:
-            with anyio.fail_after(limits.CHECK_SECONDS):
+            with anyio.fail_after(bounds.CHECK_SECONDS):
                 return await anyio.to_process.run_sync(function, *arguments, cancellable=True, limiter=self._processes)
 
 

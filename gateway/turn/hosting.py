@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from gateway.conversation import Tool
-from gateway.events import Returned
+from gateway.core.conversation import Tool
+from gateway.core.events import Returned
+from gateway.core.visit import ToolRun
 from gateway.tools.toolbox import Sessions
 from gateway.turn.plan import Plan
-from gateway.visit import ToolRun
 
 
 class Host:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gateway.events import REPAIR_NOTES, Repair
+from gateway.core.events import REPAIR_NOTES, Repair
+from gateway.core.token_ids import PackedIds
 from gateway.harmony import tokenizer
 from gateway.harmony.transcript import passages
-from gateway.ids import PackedIds
 
 
 def shown(ids: Sequence[int]) -> dict[str, Any]:

@@ -7,18 +7,17 @@ from functools import partial
 
 from msgspec import Struct
 
-from gateway.engines.backend import Backend
-from gateway.engines.base import Batch, Engine, Generation
-from gateway.errors import (
+from gateway.core.errors import (
     ContextOverflow,
     EngineBusy,
     EngineFailure,
-    EngineRefusal,
     EngineUnavailable,
     GatewayError,
     InvalidText,
 )
+from gateway.engines.base import Batch, Engine, Generation
 from gateway.harmony.grammar.turn import TurnShape
+from gateway.routing.backend import Backend
 from gateway.turn.plan import Plan
 
 # Nobody watches a whole reply arrive. It is streamed only so that it can be ended early or taken over.
@@ -100,20 +99,5 @@ class Dispatcher:
         self._plan.visit.failovers += 1
 
     async def _with_a_grammar(self, engine: Engine, generation: Generation, shape: TurnShape | None) -> Leg:
-        grammars, salt = self._plan.planner.grammars, generation.cache_salt
-        refused: list[TurnShape] = []
-        for attempt in grammars.attempts(engine, shape, salt, promised=bool(self._plan.promises)):
-            generation.grammar = await grammars.text(engine, attempt, salt)
-            batches = engine.generate(generation)
-            try:
-                first = await anext(batches, None)
-            except EngineRefusal as error:
-                refusal = error
-                refused += filter(None, [attempt])
-                continue
-            for shape_refused in refused:
-                grammars.remember(engine, shape_refused, salt)
-            return Leg(batches, first)
-        if attempt:
-            raise EngineRefusal(f"structured_outputs can't be enforced. {refusal.message}", param="structured_outputs")
-        raise refusal
+        plan = self._plan
+        return Leg(*await plan.planner.grammars.start(engine, generation, shape, promised=bool(plan.promises)))

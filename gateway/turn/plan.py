@@ -8,32 +8,32 @@ import time
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway import limits
-from gateway.conversation import Conversation, RegexFormat, Tool
-from gateway.engines.pool import Quarantine, Route
-from gateway.errors import InvalidRequest
-from gateway.harmony.grammar.turn import Entry, TurnShape, opening_ids
+from gateway.config import Settings
+from gateway.core import bounds
+from gateway.core.conversation import Conversation, Tool
+from gateway.core.errors import InvalidRequest
+from gateway.core.options import ToolChoice, TurnOptions
+from gateway.core.token_ids import PackedIds
+from gateway.core.visit import Visit
+from gateway.generation.grammars import Grammars
+from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
 from gateway.harmony.markers import VOCABULARY_SIZE
 from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
-from gateway.ids import PackedIds
-from gateway.options import ToolChoice, TurnOptions
-from gateway.settings import Settings
-from gateway.store.reasoning import SealedReasoning
+from gateway.limits.admission import Admission
+from gateway.routing.catalog import Model
+from gateway.routing.pool import Quarantine, Route
+from gateway.store.reasoning import ReasoningStore
 from gateway.tools.toolbox import Server
-from gateway.turn.admission import Admission
 from gateway.turn.affinity import affinity
-from gateway.turn.catalog import Model
 from gateway.turn.checks import Checker
-from gateway.turn.grammars import Grammars
 from gateway.turn.promises import Promises
 from gateway.turn.restoration import with_reasoning
-from gateway.visit import Visit
 
 # How long a prompt is rendered before other streams get their turn.
 _STRETCH_SECONDS = 0.002
 _SUMMARY_TOKENS = 4096
-_TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{limits.NAME_CHARS}}}")
+_TOOL_NAME = re.compile(rf"[\w.:/-]{{1,{bounds.NAME_CHARS}}}")
 
 
 class Plan(Struct, frozen=True):
@@ -64,7 +64,7 @@ class Preview(Struct, frozen=True):
 
 class Planner:
     def __init__(
-        self, settings: Settings, admission: Admission, quarantine: Quarantine, sealed: SealedReasoning | None = None
+        self, settings: Settings, admission: Admission, quarantine: Quarantine, sealed: ReasoningStore | None = None
     ) -> None:
         self.admission = admission
         self._quarantine = quarantine
@@ -88,9 +88,7 @@ class Planner:
         promises = Promises(
             names=declared if choice.required and choice.allowed is None else choice.allowed,
             call_required=choice.required,
-            arguments={
-                tool.name: await self.checker.check_for(held, salt) for tool in tools if (held := _held_to(tool))
-            },
+            arguments={tool.name: check for tool in tools if (check := await self.checker.check_for_calls(tool, salt))},
             answer=await self.checker.check_for(conversation.format, salt) if conversation.format else None,
             unchecked=frozenset([tool.name for tool in tools if tool.raw and tool.raw.syntax == "lark"]),
         )
@@ -118,7 +116,7 @@ class Planner:
         """The prompt, even one that does not fit."""
         _declared_names(conversation.tools, options.tool_choice)
         await self.admission.enter(visit, 0)
-        context_length = model.context_length if options.truncate else limits.COUNTED_TOKENS
+        context_length = model.context_length if options.truncate else bounds.COUNTED_TOKENS
         prompt = await self._render(visit, conversation, options, context_length)
         return Preview(prompt, PackedIds.of(opening_ids(self._entry(conversation, options))))
 
@@ -126,9 +124,9 @@ class Planner:
         budget = self.settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
         return None if budget == -1 else budget
 
-    def _entry(self, conversation: Conversation, options: TurnOptions) -> Entry:
+    def _entry(self, conversation: Conversation, options: TurnOptions) -> EntryPoint:
         thinks = (conversation.effort or self.settings.reasoning_effort) != "none" and self._budget(options) != 0
-        return Entry.ROLE if thinks or _callable(conversation, options) else Entry.ANSWER
+        return EntryPoint.ROLE if thinks or _callable(conversation, options) else EntryPoint.ANSWER
 
     async def _render(
         self, visit: Visit, conversation: Conversation, options: TurnOptions, context_length: int
@@ -169,17 +167,11 @@ def _cut(options: TurnOptions, context_length: int) -> Cut | None:
     return Cut(min(options.max_tokens or quarter // 2, quarter), quarter) if options.truncate else None
 
 
-def _held_to(tool: Tool) -> Tool | RegexFormat | None:
-    if tool.raw:
-        return RegexFormat(tool.raw.grammar) if tool.raw.syntax == "regex" else None
-    return tool if tool.strict else None
-
-
 def _declared_names(tools: tuple[Tool, ...], choice: ToolChoice) -> frozenset[str]:
     names: set[str] = set()
     for tool in tools:
         if not _TOOL_NAME.fullmatch(tool.name):
-            rule = f"1 to {limits.NAME_CHARS} letters, digits or any of _ . : / -"
+            rule = f"1 to {bounds.NAME_CHARS} letters, digits or any of _ . : / -"
             raise InvalidRequest(f"The tool name {tool.name[:300]!r} is not {rule}", param="tools")
         if tool.name in names:
             raise InvalidRequest(f"Two tools are named {tool.name!r}.", param="tools")

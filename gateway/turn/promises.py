@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from gateway.errors import BrokenPromise
-from gateway.events import Event, Kind, Opened, Text
+from gateway.core.errors import InvalidModelOutput
+from gateway.core.events import Event, Kind, Opened, Text
+from gateway.core.visit import Visit
 from gateway.turn.checks import Check, Checker
-from gateway.visit import Visit
 
 
 class Promises(Struct, frozen=True):
@@ -77,6 +77,6 @@ class Witness:
         if problem := await self._checker.violation(check, "".join(pieces)):
             raise self._broken(f"The model's {complaint}: {problem}.")
 
-    def _broken(self, message: str) -> BrokenPromise:
+    def _broken(self, message: str) -> InvalidModelOutput:
         self._visit.violations += 1
-        return BrokenPromise(message)
+        return InvalidModelOutput(message)

@@ -1,10 +1,10 @@
 """Batches of ids as events, with what the request adds to the format: stop strings, logprobs, a reasoning budget."""
 
+from gateway.core.events import Event, Kind, Logprob, Opened, Text
+from gateway.core.options import TurnOptions
 from gateway.engines.base import Batch
-from gateway.events import Event, Kind, Logprob, Opened, Text
 from gateway.harmony.markers import CHANNEL, END, FIRST_SPECIAL, MESSAGE, START
 from gateway.harmony.parser import Parser
-from gateway.options import TurnOptions
 from gateway.turn.stops import StopMatcher
 
 _BORDERS = frozenset((START, END, CHANNEL, MESSAGE))

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from gateway.conversation import AssistantText, Call, Item, Reasoning
-from gateway.events import Event, Kind, Opened, Text
+from gateway.core.conversation import AssistantText, Call, Item, Reasoning
+from gateway.core.events import Event, Kind, Opened, Text
+from gateway.core.object_ids import new_id
 from gateway.harmony.history import open_loop_start
-from gateway.identifiers import new_id
-from gateway.store.reasoning import SealedReasoning
+from gateway.store.reasoning import ReasoningStore
 
 _OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}")
 _RESULT = "result of "
@@ -53,13 +53,13 @@ class CallLog:
         self.reasoning_by_call[_RESULT + self._call_id] = list(call)
 
 
-async def kept_calls(call_ids: Collection[str], sealed: SealedReasoning, owner: str) -> dict[str, KeptCall]:
+async def kept_calls(call_ids: Collection[str], sealed: ReasoningStore, owner: str) -> dict[str, KeptCall]:
     names = [_RESULT + call_id for call_id in call_ids if _OWN_CALL_ID.fullmatch(call_id)]
     found = await sealed.restore(owner, names) if names else {}
     return {name.removeprefix(_RESULT): KeptCall(*fields) for name, fields in found.items()}
 
 
-async def with_reasoning(items: list[Item], sealed: SealedReasoning, owner: str) -> list[Item]:
+async def with_reasoning(items: list[Item], sealed: ReasoningStore, owner: str) -> list[Item]:
     places = _places_without_reasoning(items)
     if not places:
         return items

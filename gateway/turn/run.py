@@ -7,11 +7,19 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from gateway.core.errors import (
+    EngineFailure,
+    EngineUnavailable,
+    GatewayError,
+    InvalidModelOutput,
+    InvalidRequest,
+    InvalidText,
+)
+from gateway.core.events import Event, Finished, FinishReason, Repair, Returned, Running
+from gateway.core.visit import TurnReport
 from gateway.engines.base import Batch, Engine, Generation
-from gateway.errors import BrokenPromise, EngineFailure, EngineUnavailable, GatewayError, InvalidRequest, InvalidText
-from gateway.events import Event, Finished, FinishReason, Repair, Returned, Running
 from gateway.harmony import tokenizer
-from gateway.harmony.grammar.turn import Entry, TurnShape
+from gateway.harmony.grammar.turn import EntryPoint, TurnShape
 from gateway.harmony.parser import Parser
 from gateway.turn.hosting import Host
 from gateway.turn.legs import Dispatcher, Leg
@@ -20,7 +28,6 @@ from gateway.turn.promises import Witness
 from gateway.turn.reader import Reader
 from gateway.turn.restoration import CallLog, KeptCall
 from gateway.turn.tape import Tape
-from gateway.visit import TurnReport
 
 ATTEMPTS = 3
 _INVALID_TOKENS = 16
@@ -38,13 +45,13 @@ async def whole_turn(plan: Plan, index: int, choices: int) -> list[Event]:
         try:
             async with aclosing(_Turn(plan, index + attempt * choices, live=False).run()) as batches:
                 return [event async for events in batches for event in events]
-        except BrokenPromise as error:
+        except InvalidModelOutput as error:
             attempt += 1
             if plan.visit.tool_runs:
                 # What they did would be done again.
                 raise
             if attempt == ATTEMPTS:
-                raise BrokenPromise(f"{error.message} It was tried {ATTEMPTS} times.") from error
+                raise InvalidModelOutput(f"{error.message} It was tried {ATTEMPTS} times.") from error
 
 
 class _Turn:
@@ -227,7 +234,7 @@ class _Turn:
         # With tools at hand, forcing the final channel after a lost call would invite an invented answer. It is the
         # last resort for a model that keeps reasoning because no grammar stops it.
         may_call = shape.tools and not (self._budget_cuts > 1 and shape.may_answer)
-        return replace(shape, entry=Entry.CHANNEL if may_call else Entry.ANSWER, may_reason=False)
+        return replace(shape, entry=EntryPoint.CHANNEL if may_call else EntryPoint.ANSWER, may_reason=False)
 
     async def _finished(self) -> Finished:
         self._usage.reasoning = min(self._parser.reasoning_tokens, self._usage.completion)
@@ -235,7 +242,7 @@ class _Turn:
         if self._witness and reason != "length":
             try:
                 await self._witness.verify(awaits_client=reason == "calls")
-            except BrokenPromise as error:
+            except InvalidModelOutput as error:
                 if self._reader.hit_stop_string:
                     raise InvalidRequest(
                         f"A stop string cut the answer short. {error.message}", param="stop"

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from gateway.events import Kind, Logprob, Text
+from gateway.core.events import Kind, Logprob, Text
 
 
 class StopMatcher:

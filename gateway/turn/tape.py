@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from gateway.events import Kind, Usage
+from gateway.core.events import Kind, Usage
+from gateway.core.token_ids import PackedIds
 from gateway.harmony import tokenizer
-from gateway.harmony.grammar.turn import Entry, TurnShape, opening_ids
+from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
 from gateway.harmony.markers import CALL, END, START
 from gateway.harmony.parser import Parser
-from gateway.ids import PackedIds
 from gateway.turn.plan import Plan
 
 
@@ -31,7 +31,7 @@ class Tape:
         limit = self._plan.options.max_tokens
         return self.context_left() if limit is None else min(self.context_left(), limit - self.usage.completion)
 
-    def open_at(self, entry: Entry) -> None:
+    def open_at(self, entry: EntryPoint) -> None:
         self._write(opening_ids(entry))
 
     def start_next_message(self) -> None:
@@ -62,7 +62,10 @@ class Tape:
         parser = self._parser
         if parser.in_header:
             # The client has seen none of a header, so it is written again.
-            length, entry = len(self.ids), Entry.CHANNEL if grammar.entry is Entry.CHANNEL else Entry.ROLE
+            length, entry = (
+                len(self.ids),
+                EntryPoint.CHANNEL if grammar.entry is EntryPoint.CHANNEL else EntryPoint.ROLE,
+            )
             self.start_next_message()
             self.open_at(entry)
             self.usage.completion += min(len(self.ids) - length, self.room())
@@ -70,8 +73,12 @@ class Tape:
         if parser.partial:
             return None
         if parser.open_kind in (Kind.REASONING, Kind.PREAMBLE):
-            return replace(grammar, entry=Entry.REASONING if parser.in_reasoning else Entry.PREAMBLE)
-        return replace(grammar, entry=Entry.ANSWER) if parser.open_kind is Kind.ANSWER and not grammar.format else None
+            return replace(grammar, entry=EntryPoint.REASONING if parser.in_reasoning else EntryPoint.PREAMBLE)
+        return (
+            replace(grammar, entry=EntryPoint.ANSWER)
+            if parser.open_kind is Kind.ANSWER and not grammar.format
+            else None
+        )
 
     def _write(self, ids: list[int]) -> None:
         self.ids += ids

@@ -3,7 +3,7 @@
 import jsonschema_rs
 import msgspec
 
-from gateway.cache import Cache
+from gateway.core.cache import Cache
 
 _validators: Cache[tuple[str, bytes], jsonschema_rs.Validator] = Cache(megabytes=32)
 # Rough costs in memory: of a byte of a schema, and of a compiled pattern.

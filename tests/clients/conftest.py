@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from tests.support.gateway import run_command
+from harness.gateway import run_command
 
 # Set by `make test-clients`.
 NODE_MODULES = os.environ.get("TEST_NODE_MODULES")

@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.harmony import NEXT, answer
+from harness.harmony import NEXT, answer
 
 QUESTION = "What is the weather in Oslo?"
 ANSWER = "All done."

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from gateway.harmony.grammar.lark import from_lark
+from harness.harmony import answer
 from tests.clients.loop import result_of, run_loop, run_script, step
 from tests.harmony.test_grammar import admits
-from tests.support.harmony import answer
 
 SETTINGS = """
 approval_policy = "never"

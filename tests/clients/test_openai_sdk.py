@@ -1,8 +1,8 @@
 import json
 
+from harness.harmony import tool
+from harness.responses import function
 from tests.clients.loop import QUESTION, check_weather_loop, get_weather
-from tests.support.harmony import tool
-from tests.support.responses import function
 
 
 def test_a_responses_loop(gateway, engine, stream):

@@ -9,8 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.gateway import Gateway
-from tests.support.real_engines import ROOT
+from harness.gateway import Gateway
+from harness.real_engines import ROOT
 
 KEY = "stack-key"
 AUTHORIZATION = {"authorization": f"Bearer {KEY}"}

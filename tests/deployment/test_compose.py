@@ -4,9 +4,9 @@ import subprocess
 import httpx
 import pytest
 
+from harness.gateway import free_port, wait_for
+from harness.real_engines import ROOT, llama_server
 from tests.deployment.stack import SECRETS, compose, copy_deployment, gateway_from, services, services_in
-from tests.support.gateway import free_port, wait_for
-from tests.support.real_engines import ROOT, llama_server
 
 PROFILES = {
     "demo": {"demo"},

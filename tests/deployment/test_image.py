@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
+from harness.real_engines import ROOT
 from tests.deployment.stack import AUTHORIZATION, KEY, image, image_environment, stages
-from tests.support.real_engines import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the image is for Linux")
 

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 import yaml
 
+from harness.engine import ScriptedEngine
 from tests.deployment.stack import KEY, copy_deployment, gateway_from, image, services, tool
-from tests.support.engine import ScriptedEngine
 
 STORE = "postgresql://gateway:password@database/gateway"
 

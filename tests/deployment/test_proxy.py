@@ -13,12 +13,12 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
-from gateway import limits
+from gateway.core import bounds
+from harness.engine import Say, ScriptedEngine
+from harness.gateway import HELLO, free_port, wait_for
+from harness.harmony import answer, ids
+from harness.real_engines import ROOT
 from tests.deployment.stack import AUTHORIZATION, SECRETS, gateway_from, services, tool
-from tests.support.engine import Say, ScriptedEngine
-from tests.support.gateway import HELLO, free_port, wait_for
-from tests.support.harmony import answer, ids
-from tests.support.real_engines import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the replicas need two loopback addresses")
 
@@ -93,7 +93,7 @@ class Scale:
         return [json.loads(line)["replica_statuses"] for line in self._log.read_text().split("\n")[:-1]]
 
     def post_largest(self, extra=0):
-        body = json.dumps({"messages": HELLO}).encode().ljust(limits.BODY_BYTES + extra)
+        body = json.dumps({"messages": HELLO}).encode().ljust(bounds.BODY_BYTES + extra)
         return self.http.post("/v1/chat/completions", content=body)
 
     def post(self):

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from harness.gateway import free_port
 from tests.deployment.stack import copy_deployment, gateway_from, services_in, tool
-from tests.support.gateway import free_port
 
 
 class Host:

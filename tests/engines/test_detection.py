@@ -5,17 +5,17 @@ from contextlib import aclosing
 import pytest
 import trustme
 
-from gateway.engines.fleet import Fleet
-from gateway.errors import EngineUnavailable
-from gateway.ledger import Ledger
-from gateway.settings import Settings
-from tests.support.engine import ScriptedEngine
-from tests.support.gateway import Gateway
+from gateway.config import Settings
+from gateway.core.counters import SharedCounters
+from gateway.core.errors import EngineUnavailable
+from gateway.routing.fleet import Fleet
+from harness.engine import ScriptedEngine
+from harness.gateway import Gateway
 
 
 def detect(engine, /, **settings):
     async def run():
-        async with aclosing(Fleet(Settings(backend=engine.url, **settings), Ledger())) as fleet:
+        async with aclosing(Fleet(Settings(backend=engine.url, **settings), SharedCounters())) as fleet:
             found = await fleet.backends[0].engine()
             return found.kind, found.description.model, found.context_length
 

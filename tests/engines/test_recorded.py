@@ -6,21 +6,21 @@ from contextlib import aclosing
 
 import pytest
 
+from gateway.core.counters import SharedCounters
+from gateway.core.errors import ContextOverflow, EngineFailure, EngineRefusal
+from gateway.core.options import Sampling
+from gateway.core.token_ids import PackedIds
 from gateway.engines.base import Batch, Description, Generation
-from gateway.engines.batching import Crowd
+from gateway.engines.batching import LoadGauge
 from gateway.engines.connection import Connection
 from gateway.engines.llamacpp import LlamaCpp
 from gateway.engines.sglang import Sglang
 from gateway.engines.traffic import Traffic
 from gateway.engines.vllm import Vllm
-from gateway.errors import ContextOverflow, EngineFailure, EngineRefusal
 from gateway.harmony import tokenizer
-from gateway.ids import PackedIds
-from gateway.ledger import Ledger
-from gateway.options import Sampling
-from tests.support.engine import Replay
-from tests.support.gateway import events_in
-from tests.support.harmony import NEXT, call, ids, records
+from harness.engine import Replay
+from harness.gateway import events_in
+from harness.harmony import NEXT, call, ids, records
 
 ADAPTERS = {"vllm": Vllm, "sglang": Sglang, "llamacpp": LlamaCpp}
 RECORDED = {(kind, record["id"]): record for kind in ADAPTERS for record in records(f"wire/{kind}.jsonl")}
@@ -33,7 +33,9 @@ def generate(engine, kind, reply, stream=True, **sampling):
     async def run():
         whole = Batch()
         async with aclosing(Connection(engine.url)) as connection:
-            adapter = ADAPTERS[kind](connection, Description("tiny", 256), Traffic(Ledger(), Crowd()))
+            adapter = ADAPTERS[kind](
+                connection, Description("tiny", 256), Traffic(SharedCounters().counter("load"), LoadGauge())
+            )
             async for batch in adapter.generate(Generation(PackedIds.of([1, 2]), 60, Sampling(**sampling), stream)):
                 whole.ids += batch.ids
                 whole.logprobs += batch.logprobs

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.conversation import JsonFormat, RegexFormat, Tool
+from gateway.core.conversation import JsonFormat, RegexFormat, Tool
+from gateway.core.errors import InvalidSchema
 from gateway.engines.demo.examples import example_value
-from gateway.errors import InvalidSchema
 from gateway.harmony.grammar import gbnf, structural_tag
 from gateway.harmony.grammar.json_rules import FORMATS, JsonRules
 from gateway.harmony.grammar.nodes import Chars, Choice, Inexpressible, Repeat, Rule, Sequence
@@ -24,7 +24,7 @@ from gateway.harmony.schema.document import TYPES, SchemaReader
 from gateway.harmony.schema.normal import normalise
 from gateway.harmony.schema.typescript import parameters_type
 from gateway.turn import validation
-from tests.support.schemas import SCHEMAS, record
+from harness.schemas import SCHEMAS, record
 
 
 def document(schema):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.events import Opened
+from gateway.core.events import Opened
 from gateway.harmony.parser import Parser
-from tests.support.harmony import MARKERS, NEXT, THOUGHT, call, ids, ids_of_pieces, library, records
+from harness.harmony import MARKERS, NEXT, THOUGHT, call, ids, ids_of_pieces, library, records
 
 TOOLS = ("f", "g")
 WORDS = ["analysis", "final", "commentary", "assistant", "user", " to=functions.f", " to=g", " to=assistant", " json"]

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai_harmony import Author, Message, Role
 
-from gateway.conversation import AssistantText, Call, Conversation, Instruction, Reasoning, Result, Tool, UserText
+from gateway.core.conversation import AssistantText, Call, Conversation, Instruction, Reasoning, Result, Tool, UserText
 from gateway.harmony import tokenizer
 from gateway.harmony.renderer import Renderer
-from tests.support.harmony import library
+from harness.harmony import library
 
 DATE = datetime.date(2026, 3, 14)
 RENDERERS = {form: Renderer(form) for form in ("plain", "constrain", "recipient-first")}

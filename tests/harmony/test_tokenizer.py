@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.harmony import markers, tokenizer
-from tests.support.harmony import library
+from harness.harmony import library
 
 TRICKY = st.lists(st.sampled_from([*"aZ9 \n\t.,\"'/_\u4e2d\u3002\uff0c\u0301\u00b2\u2167", "'s", "<|end|>"])).map(
     "".join

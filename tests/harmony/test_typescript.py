@@ -1,11 +1,11 @@
 import msgspec
 import pytest
 
-from gateway.conversation import Tool
-from gateway.errors import InvalidSchema
+from gateway.core.conversation import Tool
+from gateway.core.errors import InvalidSchema
 from gateway.harmony.schema.document import SchemaReader
 from gateway.harmony.schema.typescript import parameters_type
-from tests.support.schemas import SCHEMAS, record
+from harness.schemas import SCHEMAS, record
 
 STRING = {"type": "string"}
 

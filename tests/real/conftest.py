@@ -4,9 +4,8 @@ import contextlib
 
 import pytest
 
-from tests import tiny_model
-from tests.support import real_engines
-from tests.support.gateway import Gateway
+from harness import real_engines, tiny_model
+from harness.gateway import Gateway
 
 
 @contextlib.contextmanager

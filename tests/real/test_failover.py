@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from gateway.harmony import tokenizer
-from tests.support import real_engines
-from tests.support.gateway import Gateway, wait_for
-from tests.support.harmony import tool
+from harness import real_engines
+from harness.gateway import Gateway, wait_for
+from harness.harmony import tool
 
 pytestmark = pytest.mark.skipif(bool(real_engines.VLLM_ENV), reason="these start llama-server")
 

@@ -7,9 +7,9 @@ import jsonschema
 import pytest
 
 from gateway.harmony import markers, tokenizer
-from tests.support.harmony import json_format, tool
-from tests.support.real_engines import VLLM_ENV
-from tests.support.schemas import SCHEMAS, record
+from harness.harmony import json_format, tool
+from harness.real_engines import VLLM_ENV
+from harness.schemas import SCHEMAS, record
 
 # Chance alone would take thousands of tokens to close a message or a string.
 BIAS = {markers.END: 11, **dict.fromkeys(markers.STOPS, 12), **{tokenizer.encode(text)[0]: 11 for text in '"}],'}}

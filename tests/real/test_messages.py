@@ -1,7 +1,7 @@
 """The Anthropic SDK, the gateway and a real engine."""
 
-from tests.messages.client import REQUEST, THINKING, Client
-from tests.messages.test_sdk import get_weather
+from tests.api.messages.client import REQUEST, THINKING, Client
+from tests.api.messages.test_sdk import get_weather
 
 
 def test_the_tool_runner(scripted, stream):

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from harness.gateway import Gateway
+from harness.harmony import tool
+from harness.real_engines import VLLM_ENV
+from harness.responses import function, texts
+from harness.schemas import Report
 from tests.real.test_grammars import BIAS
-from tests.support.gateway import Gateway
-from tests.support.harmony import tool
-from tests.support.real_engines import VLLM_ENV
-from tests.support.responses import function, texts
-from tests.support.schemas import Report
 
 
 def create(gateway, stream, **request):

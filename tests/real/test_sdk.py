@@ -4,9 +4,9 @@ import openai
 import pytest
 
 from gateway.harmony import markers
-from tests.support.gateway import HELLO, run_command
-from tests.support.harmony import tool
-from tests.support.schemas import Report
+from harness.gateway import HELLO, run_command
+from harness.harmony import tool
+from harness.schemas import Report
 
 AFTER_A_CALL = [
     {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}]},

@@ -7,20 +7,20 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gateway.conversation import JsonFormat, RawInput, Tool
+from gateway.core.conversation import JsonFormat, RawInput, Tool
 from gateway.harmony import markers, tokenizer
 from gateway.harmony.grammar import structural_tag
-from gateway.harmony.grammar.turn import Entry, TurnShape, describe
-from tests.support.harmony import NEXT, THOUGHT, answer, call, ids, tool
-from tests.support.real_engines import VLLM_ENV
+from gateway.harmony.grammar.turn import EntryPoint, TurnShape, describe
+from harness.harmony import NEXT, THOUGHT, answer, call, ids, tool
+from harness.real_engines import VLLM_ENV
 
 pytestmark = pytest.mark.skipif(not VLLM_ENV, reason="needs the environment of `make test-vllm`")
 
 CITY = msgspec.json.encode(tool()["function"]["parameters"])
 TOOLS = (Tool("loose"), Tool("tight", parameters=CITY, strict=True))
 AUTO, OSLO = TurnShape(TOOLS), '{"city":"Oslo"}'
-RESUMED = TurnShape(TOOLS, may_reason=False, entry=Entry.CHANNEL)
-IN_REASONING = TurnShape(TOOLS, entry=Entry.REASONING)
+RESUMED = TurnShape(TOOLS, may_reason=False, entry=EntryPoint.CHANNEL)
+IN_REASONING = TurnShape(TOOLS, entry=EntryPoint.REASONING)
 BUILT_IN = TurnShape((*TOOLS, Tool("python", raw=RawInput(), is_builtin=True), Tool("browser.open", is_builtin=True)))
 CASES = [
     (AUTO, answer("Any <text> | at all \U0001f99c"), True),
@@ -47,7 +47,7 @@ CASES = [
     (IN_REASONING, f" me think.{NEXT}" + call("tight", OSLO), True),
     (IN_REASONING, f"{NEXT}<|channel|>final<|message|>Done.<|return|>", True),
     (IN_REASONING, f" me think.{NEXT}" + call("tight", "{}"), False),
-    (TurnShape(TOOLS, entry=Entry.PREAMBLE), f" moment.{NEXT}" + call("loose", "{}"), True),
+    (TurnShape(TOOLS, entry=EntryPoint.PREAMBLE), f" moment.{NEXT}" + call("loose", "{}"), True),
     (BUILT_IN, "<|channel|>analysis to=python code<|message|>print(1)<|call|>", True),
     (BUILT_IN, "<|channel|>analysis to=browser.open <|constrain|>json<|message|>{}<|call|>", True),
     (BUILT_IN, "<|channel|>analysis to=browser.find json<|message|>{}<|call|>", False),
@@ -57,7 +57,7 @@ CASES = [
 def verdicts(cases, by_id):
     tags = [(structural_tag.emit(describe(shape), markers_by_id=by_id), tokens) for shape, tokens in cases]
     spellings = [markers.spelling(token) for token in range(markers.FIRST_SPECIAL, markers.VOCABULARY_SIZE)]
-    command = [f"{VLLM_ENV}/bin/python", "-P", Path(__file__).parent.parent / "support/xgrammar_matcher.py"]
+    command = [f"{VLLM_ENV}/bin/python", "-P", Path(__file__).parents[2] / "harness/xgrammar_matcher.py"]
     job = json.dumps([str(tokenizer.VOCABULARY_FILE), spellings, tags])
     return json.loads(subprocess.run(command, input=job, text=True, stdout=subprocess.PIPE, check=True).stdout)
 

@@ -17,16 +17,16 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from gateway.settings import Settings
+from gateway.config import Settings
 from gateway.store import tables
 from gateway.store.responses import Origin
 from gateway.store.retention import purge
 from gateway.store.store import Store
-from tests.support.engine import Say
-from tests.support.gateway import Gateway, events_in, wait_for
-from tests.support.harmony import DATA, THOUGHT, answer, call, tool
-from tests.support.responses import added_up, function, texts
-from tests.support.stores import SECRET, Site
+from harness.engine import Say
+from harness.gateway import Gateway, events_in, wait_for
+from harness.harmony import DATA, THOUGHT, answer, call, tool
+from harness.responses import added_up, function, texts
+from harness.stores import SECRET, Site
 
 
 def with_store(site, job):

@@ -8,11 +8,11 @@ from openai.types.conversations import ConversationItemList
 from openai.types.responses import ResponseItemList
 
 from gateway.store import tables
-from tests.support.engine import Say
-from tests.support.gateway import wait_for
-from tests.support.harmony import THOUGHT, answer, call, records
-from tests.support.responses import function
-from tests.support.stores import as_other
+from harness.engine import Say
+from harness.gateway import wait_for
+from harness.harmony import THOUGHT, answer, call, records
+from harness.responses import function
+from harness.stores import as_other
 
 
 def user(text, **more):

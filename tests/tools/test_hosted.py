@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 
 from gateway.api.responses.browsing import Citations, Pages
 from gateway.api.responses.hosted import mcp_name
+from gateway.config.tables import McpSettings
 from gateway.harmony import tokenizer
-from gateway.settings.tables import McpSettings
 from gateway.tools.listing import Listed, Listing
 from gateway.tools.toolbox import Server
-from tests.support import real_engines
-from tests.support.engine import Replay, Say
-from tests.support.gateway import HELLO, Gateway, free_port, wait_for
-from tests.support.harmony import NEXT, THOUGHT, answer, call, ids, library
-from tests.support.responses import function, texts
+from harness import real_engines
+from harness.engine import Replay, Say
+from harness.gateway import HELLO, Gateway, free_port, wait_for
+from harness.harmony import NEXT, THOUGHT, answer, call, ids, library
+from harness.responses import function, texts
 
 SERVERS = Path(__file__).with_name("servers.py")
 WEB, CODE = {"type": "web_search"}, {"type": "code_interpreter", "container": {"type": "auto"}}

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.api.fields import Json
 from gateway.api.logprobs import entries_of
-from gateway.events import Event, Finished, Kind, Opened, Text, Usage
+from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
 
 # The field that holds the text of each type of call.
 TEXT_FIELDS = {"function": "arguments", "custom": "input"}

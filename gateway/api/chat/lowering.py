@@ -14,9 +14,9 @@ from gateway.api.chat.request import (
 from gateway.api.fields import EFFORTS, answer_schema, packed
 from gateway.api.formats import answer_format
 from gateway.api.refusals import CHAT_ONLY, refuse_unsupported, unsupported
-from gateway.conversation import Conversation, Effort, JsonFormat, RawInput, Tool
-from gateway.errors import InvalidRequest
-from gateway.options import ToolChoice, TurnOptions
+from gateway.core.conversation import Conversation, Effort, JsonFormat, RawInput, Tool
+from gateway.core.errors import InvalidRequest
+from gateway.core.options import ToolChoice, TurnOptions
 
 
 def conversation_of(request: ChatRequest) -> Conversation:

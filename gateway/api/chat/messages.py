@@ -7,8 +7,8 @@ import msgspec
 from gateway.api import attachments
 from gateway.api.body import missing, required
 from gateway.api.chat.request import ContentPart, FunctionCall, Message
-from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
-from gateway.errors import InvalidRequest
+from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.core.errors import InvalidRequest
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _REASONING_PARTS = ("thinking", "reasoning")

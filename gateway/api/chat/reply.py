@@ -10,9 +10,9 @@ from gateway.api.chat.deltas import TEXT_FIELDS, Choice, DeltaWriter, Style, log
 from gateway.api.delivery import interleave
 from gateway.api.errors import error_body
 from gateway.api.fields import Json
-from gateway.errors import GatewayError
-from gateway.events import Event
-from gateway.identifiers import new_id
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event
+from gateway.core.object_ids import new_id
 
 _encode = msgspec.json.Encoder().encode
 

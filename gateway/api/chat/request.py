@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field
 
-from gateway import limits
 from gateway.api.body import RequestModel
 from gateway.api.fields import (
     Budget,
@@ -16,6 +15,7 @@ from gateway.api.fields import (
     TokenLimit,
     Verbosity,
 )
+from gateway.core import bounds
 
 
 class File(RequestModel):
@@ -105,7 +105,7 @@ class NamedTool(RequestModel):
 
 class AllowedTools(RequestModel):
     mode: Literal["auto", "required"] = "auto"
-    tools: Annotated[list[NamedTool], Field(max_length=limits.TOOLS, fail_fast=True)]
+    tools: Annotated[list[NamedTool], Field(max_length=bounds.TOOLS, fail_fast=True)]
 
 
 class AllowedToolChoice(RequestModel):
@@ -140,16 +140,16 @@ class StreamOptions(RequestModel):
 
 
 class ChatRequest(GenerationRequest):
-    messages: Annotated[list[Message], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+    messages: Annotated[list[Message], Field(min_length=1, max_length=bounds.MESSAGES, fail_fast=True)]
     stream_options: StreamOptions | None = None
-    n: Annotated[int, Field(ge=1, le=limits.CHOICES)] | None = None
+    n: Annotated[int, Field(ge=1, le=bounds.CHOICES)] | None = None
     max_completion_tokens: TokenLimit | None = None
     max_tokens: TokenLimit | None = None
     logprobs: bool | None = None
 
-    tools: Annotated[list[ChatTool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tools: Annotated[list[ChatTool], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedToolChoice | None = None
-    functions: Annotated[list[Function], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    functions: Annotated[list[Function], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
     function_call: Literal["auto", "none"] | FunctionName | None = None
     response_format: ResponseFormat | None = None
 

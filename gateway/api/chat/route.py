@@ -14,10 +14,10 @@ from gateway.api.chat.request import ChatRequest
 from gateway.api.delivery import Started, all_of, event_stream, respond
 from gateway.api.errors import json_response
 from gateway.api.reception import visit_of
-from gateway.turn.catalog import ModelFinder
+from gateway.core.visit import Visit
+from gateway.routing.catalog import ModelFinder
 from gateway.turn.plan import Plan, Planner, Preview
 from gateway.turn.run import stream_turn, whole_turn
-from gateway.visit import Visit
 
 
 def routes(planner: Planner, catalog: ModelFinder) -> APIRouter:

@@ -14,9 +14,9 @@ from gateway.api.messages import routes as messages
 from gateway.api.messages.request import MessagesRequest
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
-from gateway.ids import PackedIds
+from gateway.core.token_ids import PackedIds
+from gateway.core.visit import Visit
 from gateway.turn.inspection import shown_prompt
-from gateway.visit import Visit
 
 Dialect = Literal["chat", "responses", "messages"]
 
@@ -37,7 +37,7 @@ async def rendered(raw: bytes, dialect: Dialect | None, service: Service, visit:
         preview = await service.preview(parse_body(raw, ResponsesRequest), visit)
     elif dialect == "messages":
         body = parse_body(raw, MessagesRequest)
-        preview = await messages.preview(body, service.planner, service.catalog, service.store.sealer, visit)
+        preview = await messages.preview(body, service.planner, service.catalog, service.store.cipher, visit)
     else:
         preview = await chat.preview(parse_body(raw, ChatRequest), service.planner, service.catalog, visit)
     shown = await asyncio.to_thread(shown_prompt, PackedIds.join([preview.prompt, preview.opening]))

@@ -19,10 +19,10 @@ from gateway.api.errors import json_response
 from gateway.api.inspector.prompts import AnyRequest, Dialect, rendered
 from gateway.api.reception import visit_of
 from gateway.api.responses.service import Service
-from gateway.errors import GatewayError, InvalidRequest
+from gateway.core.errors import GatewayError, InvalidRequest
+from gateway.core.visit import Visit
 from gateway.turn.inspection import shown_output, shown_prompt
 from gateway.turn.plan import Plan
-from gateway.visit import Visit
 
 _FILES = {"/": "index.html", "/inspector.js": "inspector.js", "/inspector.css": "inspector.css"}
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}

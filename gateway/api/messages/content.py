@@ -7,7 +7,7 @@ from gateway.api.body import required
 from gateway.api.fields import Json
 from gateway.api.messages.request import Block, Content, Source
 from gateway.api.refusals import unsupported
-from gateway.errors import InvalidRequest
+from gateway.core.errors import InvalidRequest
 
 
 def blocks_in(content: Content | Json | None, param: str) -> Iterator[tuple[Block, str]]:

@@ -1,7 +1,7 @@
 """Errors in Anthropic's shape."""
 
 from gateway.api.fields import Json
-from gateway.errors import ContextOverflow, GatewayError, InvalidRequest, QueueFull, Unsupported
+from gateway.core.errors import ContextOverflow, GatewayError, InvalidRequest, QueueFull, Unsupported
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 # Clients recognise an overflow only by these words.

@@ -9,7 +9,7 @@ from gateway.api.messages.content import block_text, blocks_in, text_of
 from gateway.api.messages.request import Block, Content, MessagesRequest
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import TOOL_CHANGES
-from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
 
 # Claude Code's first system block. It is meant for Anthropic's servers, and would vary the start of the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"

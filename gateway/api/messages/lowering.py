@@ -10,9 +10,9 @@ from gateway.api.messages.request import MessagesRequest
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import choice_of, tools_of
 from gateway.api.refusals import refuse_unsupported, unsupported
-from gateway.conversation import Conversation, Effort, JsonFormat
-from gateway.errors import InvalidRequest
-from gateway.options import TurnOptions
+from gateway.core.conversation import Conversation, Effort, JsonFormat
+from gateway.core.errors import InvalidRequest
+from gateway.core.options import TurnOptions
 
 # Each is accepted with the value that asks for nothing.
 _REFUSED: dict[str, Any] = {

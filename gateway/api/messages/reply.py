@@ -8,8 +8,8 @@ from gateway.api.fields import Json
 from gateway.api.messages.arguments import input_of
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.writer import BlockDelta, MessageWriter, StreamEvent, Style
-from gateway.errors import GatewayError
-from gateway.events import Event
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event
 
 
 def _frame(event: StreamEvent) -> bytes:

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from gateway import limits
 from gateway.api.body import RequestModel
 from gateway.api.fields import Budget, EffortName, GenerationRequest, Json, StopStrings
+from gateway.core import bounds
 
 
 class ToolDefinition(RequestModel):
@@ -107,13 +107,13 @@ class ContextEdits(RequestModel):
 
 
 class MessagesRequest(GenerationRequest):
-    messages: Annotated[list[InputMessage], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+    messages: Annotated[list[InputMessage], Field(min_length=1, max_length=bounds.MESSAGES, fail_fast=True)]
     system: Content | None = None
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     """0 only fills the engine's cache."""
     stop_sequences: StopStrings | None = None
 
-    tools: Annotated[list[ToolDefinition], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tools: Annotated[list[ToolDefinition], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
     tool_choice: ToolUseChoice | None = None
     output_config: OutputConfig | None = None
     output_format: OutputFormat | None = None

@@ -16,21 +16,21 @@ from gateway.api.messages.request import MessagesRequest, Thinking
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.writer import Style
 from gateway.api.reception import visit_of
-from gateway.errors import ContextOverflow
-from gateway.store.sealing import Sealer
-from gateway.turn.catalog import ModelFinder
+from gateway.core.errors import ContextOverflow
+from gateway.core.visit import Visit
+from gateway.routing.catalog import ModelFinder
+from gateway.store.encryption import Cipher
 from gateway.turn.plan import Plan, Planner, Preview
 from gateway.turn.run import stream_turn, whole_turn
-from gateway.visit import Visit
 
 PATH = "/v1/messages"
 
 
-def routes(planner: Planner, catalog: ModelFinder, sealer: Sealer) -> APIRouter:
+def routes(planner: Planner, catalog: ModelFinder, cipher: Cipher) -> APIRouter:
     router = APIRouter()
 
     async def complete(body: MessagesRequest, visit: Visit) -> Response:
-        signer = Signer(sealer, visit.caller.owner)
+        signer = Signer(cipher, visit.caller.owner)
         plan = await _planned(body, planner, catalog, signer, visit)
         style = _style(body, plan, signer)
         if body.stream:
@@ -43,17 +43,17 @@ def routes(planner: Planner, catalog: ModelFinder, sealer: Sealer) -> APIRouter:
 
     @router.post(f"{PATH}/count_tokens", openapi_extra=documented_body(MessagesRequest))
     async def count_message_tokens(request: Request) -> Response:
-        counted = await preview(await read_body(request, MessagesRequest), planner, catalog, sealer, visit_of(request))
+        counted = await preview(await read_body(request, MessagesRequest), planner, catalog, cipher, visit_of(request))
         return json_response({"input_tokens": counted.prompt.count})
 
     return router
 
 
 async def preview(
-    body: MessagesRequest, planner: Planner, catalog: ModelFinder, sealer: Sealer, visit: Visit
+    body: MessagesRequest, planner: Planner, catalog: ModelFinder, cipher: Cipher, visit: Visit
 ) -> Preview:
     owner = visit.caller.owner
-    conversation, options = conversation_of(body, Signer(sealer, owner)), options_of(body, owner)
+    conversation, options = conversation_of(body, Signer(cipher, owner)), options_of(body, owner)
     return await planner.preview(visit, await catalog.find(visit, body.model), conversation, options)
 
 

@@ -2,17 +2,17 @@
 
 from msgspec import Struct
 
-from gateway.store.sealing import Sealer
+from gateway.store.encryption import Cipher
 
 _PURPOSE = "thinking"
 
 
 class Signer(Struct, frozen=True):
-    sealer: Sealer
+    cipher: Cipher
     owner: str
 
     def sign(self, reasoning: str) -> str:
-        return self.sealer.to_blob(reasoning.encode(), _PURPOSE, self.owner)
+        return self.cipher.to_blob(reasoning.encode(), _PURPOSE, self.owner)
 
     def reasoning_in(self, signature: str | None) -> str:
-        return self.sealer.text_in(signature, _PURPOSE, self.owner)
+        return self.cipher.text_in(signature, _PURPOSE, self.owner)

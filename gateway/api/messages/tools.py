@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import msgspec
 
-from gateway import limits
 from gateway.api.body import required
 from gateway.api.fields import packed
 from gateway.api.messages.client_tools import CLIENT_TOOLS
 from gateway.api.messages.content import blocks_in
 from gateway.api.messages.request import Block, MessagesRequest, ToolDefinition, ToolUseChoice
 from gateway.api.refusals import unsupported
-from gateway.conversation import Tool
-from gateway.errors import InvalidRequest
-from gateway.options import ToolChoice
+from gateway.core import bounds
+from gateway.core.conversation import Tool
+from gateway.core.errors import InvalidRequest
+from gateway.core.options import ToolChoice
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
 _SEARCH = "tool_search_tool_"
@@ -78,8 +78,8 @@ class _Toolset:
             self.load(name)
 
     def offered(self) -> tuple[Tool, ...]:
-        if len(self._tools) > limits.TOOLS:
-            raise InvalidRequest(f"The request defines more than {limits.TOOLS} tools.", param="tools")
+        if len(self._tools) > bounds.TOOLS:
+            raise InvalidRequest(f"The request defines more than {bounds.TOOLS} tools.", param="tools")
         hidden = self._deferred | self._removed
         return tuple([tool for name, tool in self._tools.items() if name not in hidden])
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from gateway.api.fields import Json
 from gateway.api.messages.signatures import Signer
-from gateway.events import Event, Finished, Kind, Opened, Text, Usage
-from gateway.identifiers import new_id
+from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
+from gateway.core.object_ids import new_id
 
 
 class Style(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from gateway.api.fields import Json, packed
-from gateway.conversation import Tool
+from gateway.core.conversation import Tool
 
 
 def _record(required: int, **properties: Json) -> Json:

@@ -6,11 +6,11 @@ from itertools import takewhile
 import msgspec
 from msgspec.structs import replace
 
-from gateway.conversation import Conversation, Instruction, Item, UserText
-from gateway.errors import BrokenPromise, InvalidRequest
-from gateway.events import Event, Finished, Kind, Text, Usage
-from gateway.options import Sampling, ToolChoice, TurnOptions
-from gateway.store.sealing import Sealer
+from gateway.core.conversation import Conversation, Instruction, Item, UserText
+from gateway.core.errors import InvalidModelOutput, InvalidRequest
+from gateway.core.events import Event, Finished, Kind, Text, Usage
+from gateway.core.options import Sampling, ToolChoice, TurnOptions
+from gateway.store.encryption import Cipher
 
 _HEADER_CHARS = 16
 _PURPOSE = "compaction"
@@ -48,23 +48,23 @@ def summary_turn(conversation: Conversation, options: TurnOptions) -> tuple[Conv
 
 
 def sealed_summary(
-    events: Sequence[Event], answering: Sequence[Item] | None, context_length: int, sealer: Sealer, owner: str
+    events: Sequence[Event], answering: Sequence[Item] | None, context_length: int, cipher: Cipher, owner: str
 ) -> tuple[str, Usage]:
     """`answering` is the conversation whose turn goes on after the summary, if one does."""
     finished = events[-1]
     text = "".join(event.text for event in events if isinstance(event, Text) and event.kind is not Kind.REASONING)
     if not isinstance(finished, Finished) or finished.reason == "length" or not text.strip():
-        raise BrokenPromise("The model wrote no complete summary, so the conversation was not compacted.")
+        raise InvalidModelOutput("The model wrote no complete summary, so the conversation was not compacted.")
     latest = takewhile(lambda item: isinstance(item, UserText | Instruction), reversed(answering or ()))
     open_request = [item.text for item in latest if isinstance(item, UserText) and not item.is_summary][::-1]
     # At about four characters a token, an eighth of the context.
     summary = _Summary(text, open_request, context_length // 2 if answering is None else 0)
-    return sealer.to_blob(msgspec.json.encode(summary), _PURPOSE, owner), finished.usage
+    return cipher.to_blob(msgspec.json.encode(summary), _PURPOSE, owner), finished.usage
 
 
-def replayed(before: Sequence[Item], blob: str, sealer: Sealer, owner: str) -> list[Item]:
+def replayed(before: Sequence[Item], blob: str, cipher: Cipher, owner: str) -> list[Item]:
     """What the model is shown in place of `before` and the compaction item."""
-    data = sealer.from_blob(blob, _PURPOSE, owner)
+    data = cipher.from_blob(blob, _PURPOSE, owner)
     if data is None:
         message = "A compaction item can't be read: it is damaged, or was made under another API key or server secret."
         raise InvalidRequest(message, param="input")

@@ -13,7 +13,7 @@ from gateway.api.responses.items import listing, resolved, storable
 from gateway.api.responses.paging import Page
 from gateway.api.responses.request import Metadata
 from gateway.api.responses.shapes import Items
-from gateway.identifiers import new_id
+from gateway.core.object_ids import new_id
 from gateway.store.store import Store
 
 

@@ -2,7 +2,7 @@
 
 from gateway.api.errors import error_body
 from gateway.api.fields import Json
-from gateway.errors import GatewayError
+from gateway.core.errors import GatewayError
 
 
 def ending_events(response: Json, number: int, error: GatewayError | None = None) -> list[Json]:

@@ -6,14 +6,14 @@ from gateway.api import attachments
 from gateway.api.fields import Json
 from gateway.api.responses import client_tools, compaction, hosted_items
 from gateway.api.responses.toolset import names_in, qualified
-from gateway.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
-from gateway.store.sealing import Sealer
+from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.store.encryption import Cipher
 from gateway.turn.restoration import KeptCall
 
 REASONING = "reasoning"
 
 
-def conversation_items(items: Sequence[Json], kept: Mapping[str, KeptCall], sealer: Sealer, owner: str) -> list[Item]:
+def conversation_items(items: Sequence[Json], kept: Mapping[str, KeptCall], cipher: Cipher, owner: str) -> list[Item]:
     last_summary = max((at for at, item in enumerate(items) if item["type"] == "compaction"), default=None)
     answered = {item.get("call_id") for item in items if item["type"].endswith("_output")}
     lowered: list[Item] = []
@@ -21,15 +21,15 @@ def conversation_items(items: Sequence[Json], kept: Mapping[str, KeptCall], seal
         # Half a call that nobody ran would show the model a broken one as its own habit.
         is_half_call = item.get("status") == "incomplete" and "call_id" in item and item["call_id"] not in answered
         if at == last_summary:
-            lowered = compaction.replayed(lowered, item["encrypted_content"], sealer, owner)
+            lowered = compaction.replayed(lowered, item["encrypted_content"], cipher, owner)
         elif item["type"] in hosted_items.HOSTED_TYPES:
             lowered += hosted_items.replayed(item, kept)
         elif not is_half_call:
-            lowered += _lowered(item, sealer, owner)
+            lowered += _lowered(item, cipher, owner)
     return lowered
 
 
-def _lowered(item: Json, sealer: Sealer, owner: str) -> Iterator[Item]:
+def _lowered(item: Json, cipher: Cipher, owner: str) -> Iterator[Item]:
     kind, call_id = item["type"], item.get("call_id") or ""
     if kind == "message":
         text = _text(item["content"])
@@ -40,7 +40,7 @@ def _lowered(item: Json, sealer: Sealer, owner: str) -> Iterator[Item]:
     elif kind == "current_time_reminder":
         yield Instruction(f"Current time: {item['current_time']}")
     elif kind == "reasoning":
-        if text := _text(item.get("content")) or sealer.text_in(item.get("encrypted_content"), REASONING, owner):
+        if text := _text(item.get("content")) or cipher.text_in(item.get("encrypted_content"), REASONING, owner):
             yield Reasoning(text)
     elif kind == "function_call":
         yield Call(call_id, qualified(item["name"], item.get("namespace")), item["arguments"] or "{}")

@@ -8,15 +8,15 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 from pydantic import ConfigDict, ValidationError
 
-from gateway import limits
 from gateway.api.body import RequestModel, explained
 from gateway.api.fields import Json, packed
 from gateway.api.refusals import unsupported
-from gateway.conversation import Hosting, RawInput, Tool
-from gateway.errors import InvalidRequest
+from gateway.core import bounds
+from gateway.core.caller import Caller
+from gateway.core.conversation import Hosting, RawInput, Tool
+from gateway.core.errors import InvalidRequest
 from gateway.tools.listing import Listed
 from gateway.tools.toolbox import Server
-from gateway.visit import Caller
 
 _RESULTS_FOR_SIZE = {"low": 5, "high": 20}
 _BROWSER_ARGUMENT = {"search": "query", "open": "id", "find": "pattern"}
@@ -158,7 +158,7 @@ async def _mcp(tool: Json, path: str, servers: dict[str, Server]) -> Offer:
 
 def mcp_name(label: str, tool: str) -> str:
     name = f"{label}.{tool}"
-    safe = re.sub(r"[^\w.:/-]", "_", name)[: limits.NAME_CHARS - 9]
+    safe = re.sub(r"[^\w.:/-]", "_", name)[: bounds.NAME_CHARS - 9]
     # Names that had to be changed must still differ.
     return name if safe == name else f"{safe}_{zlib.crc32(name.encode()):08x}"
 

@@ -6,8 +6,8 @@ from gateway.api.fields import Json
 from gateway.api.responses.browsing import Pages
 from gateway.api.responses.hosted import Offer, mcp_name
 from gateway.api.responses.items import new_item_id
-from gateway.conversation import Call, Hosting, Item, Result
-from gateway.events import Returned
+from gateway.core.conversation import Call, Hosting, Item, Result
+from gateway.core.events import Returned
 from gateway.turn.restoration import KeptCall
 
 _ID_PREFIXES = {"web_search_call": "ws", "code_interpreter_call": "ci", "mcp_call": "mcp"}

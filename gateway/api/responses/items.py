@@ -7,8 +7,8 @@ import msgspec
 from gateway.api.body import check_size, count_values
 from gateway.api.fields import Json
 from gateway.api.responses.shapes import type_of
-from gateway.errors import NotFound
-from gateway.identifiers import new_id
+from gateway.core.errors import NotFound
+from gateway.core.object_ids import new_id
 from gateway.store.items import STORABLE_ID
 from gateway.store.store import Store
 

@@ -11,15 +11,15 @@ from gateway.api.fields import Json
 from gateway.api.responses import compaction
 from gateway.api.responses.items import new_item_id
 from gateway.api.responses.writer import ResponseWriter
-from gateway.conversation import Conversation
-from gateway.errors import GatewayError
-from gateway.events import Event, Finished, Usage
-from gateway.options import TurnOptions
+from gateway.core.conversation import Conversation
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event, Finished, Usage
+from gateway.core.options import TurnOptions
+from gateway.core.visit import Visit
 from gateway.store.responses import Origin
 from gateway.store.store import Store
 from gateway.turn.plan import Plan
 from gateway.turn.run import stream_turn, whole_turn
-from gateway.visit import Visit
 
 
 class Compacted(Struct):
@@ -63,12 +63,12 @@ class Job(Struct):
         if plan and self.compacts:
             answering = self.afterwards[0].items if self.afterwards else None
             blob, usage = compaction.sealed_summary(
-                await whole_turn(plan, 0, 1), answering, plan.model.context_length, self.store.sealer, self.owner
+                await whole_turn(plan, 0, 1), answering, plan.model.context_length, self.store.cipher, self.owner
             )
             yield Compacted({"id": new_item_id("compaction"), "type": "compaction", "encrypted_content": blob}, usage)
             if self.afterwards:
                 conversation, options = self.afterwards
-                items = compaction.replayed(conversation.items, blob, self.store.sealer, self.owner)
+                items = compaction.replayed(conversation.items, blob, self.store.cipher, self.owner)
                 plan = await plan.planner.plan(self.visit, plan.model, replace(conversation, items=items), options)
             else:
                 plan = None

@@ -8,9 +8,9 @@ from gateway.api.formats import answer_format
 from gateway.api.refusals import RESPONSES_ONLY, refuse_unsupported
 from gateway.api.responses.request import Reasoning, ResponsesRequest, TextFormat, TextOptions
 from gateway.api.responses.toolset import Toolset
-from gateway.conversation import Conversation, Instruction, Item, JsonFormat
-from gateway.errors import InvalidRequest
-from gateway.options import TurnOptions
+from gateway.core.conversation import Conversation, Instruction, Item, JsonFormat
+from gateway.core.errors import InvalidRequest
+from gateway.core.options import TurnOptions
 
 _NO_REASONING, _PLAIN_TEXT = Reasoning(), TextOptions(format=None)
 

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway import limits
 from gateway.api.body import RequestModel
 from gateway.api.fields import Budget, EffortName, FormatName, GenerationRequest, Json, TokenLimit, Verbosity
 from gateway.api.responses.shapes import Items, Tools
+from gateway.core import bounds
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -24,7 +24,7 @@ class ToolReference(RequestModel):
 
 class ToolChoice(ToolReference):
     mode: Literal["auto", "required", "none"] | None = None
-    tools: Annotated[list[ToolReference], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tools: Annotated[list[ToolReference], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
 
 
 class TextFormat(RequestModel):

@@ -18,9 +18,9 @@ from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.api.responses.streams import live_stream, stored_stream
 from gateway.api.responses.websocket import Session
-from gateway.errors import InvalidRequest, ShuttingDown
+from gateway.core.errors import InvalidRequest, ShuttingDown
+from gateway.core.visit import Visit
 from gateway.store.responses import RUNNING
-from gateway.visit import Visit
 
 
 def routes(service: Service, record: Callable[[Visit], None]) -> APIRouter:

@@ -6,11 +6,11 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
-from gateway import limits
 from gateway.api.delivery import KEEP_ALIVE_SECONDS, Started, spawn
 from gateway.api.fields import Json
 from gateway.api.responses.job import Job
-from gateway.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
+from gateway.core import bounds
+from gateway.core.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
 from gateway.store.database import patiently
 from gateway.store.responses import Responses
 
@@ -85,8 +85,8 @@ class Running:
                     spawn(self._try_to_save(job), self._tasks)
 
     async def start_in_background(self, job: Job, *, live: bool) -> Json:
-        if len(self._producers) >= limits.BACKGROUND_RESPONSES:
-            raise Overloaded(f"{limits.BACKGROUND_RESPONSES} background responses are running already.")
+        if len(self._producers) >= bounds.BACKGROUND_RESPONSES:
+            raise Overloaded(f"{bounds.BACKGROUND_RESPONSES} background responses are running already.")
         await job.record()
         job.visit.hold()
         pending = job.writer.opening()

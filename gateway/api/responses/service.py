@@ -16,16 +16,16 @@ from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.running import Running
 from gateway.api.responses.toolset import Toolset
 from gateway.api.responses.writer import ResponseWriter
-from gateway.conversation import Conversation
-from gateway.identifiers import new_id
-from gateway.options import TurnOptions
-from gateway.settings import Settings
+from gateway.config import Settings
+from gateway.core.conversation import Conversation
+from gateway.core.object_ids import new_id
+from gateway.core.options import TurnOptions
+from gateway.core.visit import Visit
+from gateway.routing.catalog import Model, ModelFinder
 from gateway.store.responses import Origin
 from gateway.store.store import Store
-from gateway.turn.catalog import Model, ModelFinder
 from gateway.turn.plan import Planner, Preview
 from gateway.turn.restoration import KeptCall, kept_calls
-from gateway.visit import Visit
 
 _USUAL_COMPACTION_SHARE = 0.8
 _QUICK_ITEMS = 1000
@@ -103,7 +103,7 @@ class Service:
             if offers:
                 container = next((offer.container for offer in toolset.offers if offer.container), None)
                 thread = hosted_items.thread_in(context, kept, container) or new_id("", "")
-            items = conversation_items(context, kept, self.store.sealer, owner)
+            items = conversation_items(context, kept, self.store.cipher, owner)
             conversation = lowering.conversation_of(request, items, toolset)
             options = lowering.options_of(request, toolset, owner, response_id, self.settings.max_tool_calls, thread)
             return _Lowered(response_id, model, context, origin, toolset, kept, conversation, options)
@@ -122,7 +122,7 @@ class Service:
         return [], origin
 
     def _writer(self, request: ResponsesRequest, lowered: _Lowered, owner: str) -> ResponseWriter:
-        settings, sealer = self.settings, self.store.sealer
+        settings, cipher = self.settings, self.store.cipher
         response = lowering.opening_response(
             request, lowered.response_id, lowered.model.name, settings.reasoning_effort, lowered.toolset
         )
@@ -140,6 +140,6 @@ class Service:
             response,
             lowered.toolset,
             hosted,
-            lambda text: sealer.to_blob(text.encode(), REASONING, owner),
+            lambda text: cipher.to_blob(text.encode(), REASONING, owner),
             open_responses,
         )

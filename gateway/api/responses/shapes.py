@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Required, get_args, get_type_hints
 from pydantic import Discriminator, Field, Tag, with_config
 from typing_extensions import TypedDict
 
-from gateway import limits
 from gateway.api.fields import HostedType
+from gateway.core import bounds
 
 
 def type_of(item: dict[str, Any]) -> str:
@@ -101,7 +101,7 @@ class HostedTool(_Shape):
 
 
 AnyTool: Any = _one_of("a tool", FunctionTool, CustomTool, NamespaceTool, ToolSearchTool, ClientTool, HostedTool)
-Tools = Annotated[list[AnyTool], Field(max_length=limits.TOOLS, fail_fast=True)]
+Tools = Annotated[list[AnyTool], Field(max_length=bounds.TOOLS, fail_fast=True)]
 
 
 class TextPart(_Shape, total=False):
@@ -281,4 +281,4 @@ AnyItem: Any = _one_of(
     *(OutputItem, ShellOutputItem, ToolsItem, CompactionItem, TriggerItem, TimeItem, ReferenceItem),
     *(WebSearchItem, CodeItem, McpCallItem, McpListItem),
 )
-Items = Annotated[list[AnyItem], Field(max_length=limits.MESSAGES, fail_fast=True)]
+Items = Annotated[list[AnyItem], Field(max_length=bounds.MESSAGES, fail_fast=True)]

@@ -5,14 +5,14 @@ from typing import Literal
 import msgspec
 from pydantic import ConfigDict
 
-from gateway import limits
 from gateway.api.body import RequestModel, parse_body
 from gateway.api.fields import Json
 from gateway.api.responses.items import as_items
 from gateway.api.responses.job import Job
 from gateway.api.responses.shapes import Items
-from gateway.errors import GatewayError
-from gateway.identifiers import new_id
+from gateway.core import bounds
+from gateway.core.errors import GatewayError
+from gateway.core.object_ids import new_id
 
 
 class _SteerEvent(RequestModel):
@@ -62,7 +62,7 @@ class Steering:
                 "steering_not_supported", "A response that compacts or has a conversation can't be steered."
             )
         waiting = [each for steers in self._waiting.values() for each in steers]
-        if len(waiting) >= limits.SOCKET_REQUESTS or sum(len(each.input) for each in waiting) > limits.BODY_BYTES:
+        if len(waiting) >= bounds.SOCKET_REQUESTS or sum(len(each.input) for each in waiting) > bounds.BODY_BYTES:
             return steer.failure("too_many_pending_steers", "Too much steering input is waiting on this connection.")
         steer.id = new_id("steer")
         self._waiting.setdefault(target.id, []).append(steer)

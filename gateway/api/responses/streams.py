@@ -12,7 +12,7 @@ from gateway.api.fields import Json
 from gateway.api.responses.endings import ending_events, error_event
 from gateway.api.responses.job import Job
 from gateway.api.responses.running import Running
-from gateway.errors import GatewayError
+from gateway.core.errors import GatewayError
 from gateway.store.database import patiently
 from gateway.store.responses import RUNNING, Responses
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from gateway import limits
 from gateway.api.fields import Json, packed
 from gateway.api.responses import client_tools
 from gateway.api.responses.hosted import Offer
 from gateway.api.responses.request import ResponsesRequest, ToolReference
-from gateway.conversation import Hosting, RawInput, Tool
-from gateway.errors import InvalidRequest, ToolUnavailable
-from gateway.options import ToolChoice
+from gateway.core import bounds
+from gateway.core.conversation import Hosting, RawInput, Tool
+from gateway.core.errors import InvalidRequest, ToolUnavailable
+from gateway.core.options import ToolChoice
 
 
 class Declared(Struct, frozen=True):
@@ -108,8 +108,8 @@ class Toolset:
         if tool.name in self._tools and not replaces:
             raise InvalidRequest(f"Two tools are named {tool.name[:300]!r}.", param="tools")
         self._tools[tool.name], self._declared[tool.name] = tool, declared
-        if len(self._tools) > limits.TOOLS:
-            raise InvalidRequest(f"The request offers more than {limits.TOOLS} tools.", param="tools")
+        if len(self._tools) > bounds.TOOLS:
+            raise InvalidRequest(f"The request offers more than {bounds.TOOLS} tools.", param="tools")
 
 
 def _is_meant(tool: Declared, reference: ToolReference) -> bool:

@@ -10,7 +10,6 @@ from typing import Annotated, Literal
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from gateway import limits
 from gateway.api.body import check_size, parse_body
 from gateway.api.delivery import KEEP_ALIVE_SECONDS, spawn
 from gateway.api.errors import as_gateway_error
@@ -21,9 +20,10 @@ from gateway.api.responses.job import Job
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.service import Service
 from gateway.api.responses.steering import Steer, Steering, required_input
-from gateway.errors import GatewayError, InvalidRequest, Overloaded, ShuttingDown, Unsupported
-from gateway.identifiers import new_id
-from gateway.visit import Visit
+from gateway.core import bounds
+from gateway.core.errors import GatewayError, InvalidRequest, Overloaded, ShuttingDown, Unsupported
+from gateway.core.object_ids import new_id
+from gateway.core.visit import Visit
 
 Lane = str | None
 
@@ -96,7 +96,7 @@ class Session:
         lane, waiting = envelope.stream_id, [each for queue in self._lanes.values() for each in queue]
         if envelope.type == "response.steer":
             await self._steer(Steer(envelope.previous_response_id, envelope.input), raw)
-        elif len(waiting) >= limits.SOCKET_REQUESTS or sum(map(len, waiting)) > limits.SOCKET_BYTES:
+        elif len(waiting) >= bounds.SOCKET_REQUESTS or sum(map(len, waiting)) > bounds.SOCKET_BYTES:
             await self._send(lane, [error_event(Overloaded("Too many requests are open on this connection."), 0)])
         elif lane in self._lanes:
             self._lanes[lane].append(raw)
@@ -193,8 +193,8 @@ class Session:
         self._latest.pop(lane, None)
         self._latest[lane] = response
         while (
-            len(self._latest) > limits.SOCKET_REQUESTS
-            or sum(each.size for each in self._latest.values()) > limits.SOCKET_BYTES
+            len(self._latest) > bounds.SOCKET_REQUESTS
+            or sum(each.size for each in self._latest.values()) > bounds.SOCKET_BYTES
         ):
             del self._latest[next(iter(self._latest))]
 

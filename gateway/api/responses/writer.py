@@ -11,8 +11,8 @@ from gateway.api.responses.endings import ending_events
 from gateway.api.responses.hosted_items import HOSTED_TYPES, RUNNING_EVENTS, Hosted
 from gateway.api.responses.items import new_item_id
 from gateway.api.responses.toolset import Toolset
-from gateway.errors import GatewayError
-from gateway.events import Event, Finished, Kind, Opened, Returned, Running, Text, Usage
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event, Finished, Kind, Opened, Returned, Running, Text, Usage
 from gateway.store.responses import RUNNING
 
 # For each type of item that streams: its events' name, and the field of `.done` that holds the whole text.

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from gateway import limits
+from gateway.core import bounds
 from gateway.engines.demo.script import reply
 
 _CARD = {"id": "demo", "object": "model", "owned_by": "vllm", "max_model_len": 131072}
@@ -30,7 +30,7 @@ class _Request(msgspec.Struct):
 
 async def serve_demo(listener: socket.socket) -> None:
     """Until it is cancelled."""
-    app = web.Application(client_max_size=4 * limits.BODY_BYTES)
+    app = web.Application(client_max_size=4 * bounds.BODY_BYTES)
     app.add_routes([web.post("/v1/completions", _complete), *(web.get(path, _describe) for path in _FIXED)])
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()

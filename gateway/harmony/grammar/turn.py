@@ -6,7 +6,7 @@ from typing import assert_never
 
 import msgspec
 
-from gateway.conversation import ChoiceFormat, Format, JsonFormat, RawInput, RegexFormat, Tool
+from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RawInput, RegexFormat, Tool
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.lark import from_lark
 from gateway.harmony.grammar.nodes import (
@@ -38,7 +38,7 @@ _CONTENT_TYPE = optional(
 )
 
 
-class Entry(Enum):
+class EntryPoint(Enum):
     """Where in a message the prompt ends, and so the grammar starts."""
 
     ROLE = "after <|start|>assistant"
@@ -48,11 +48,11 @@ class Entry(Enum):
     PREAMBLE = "inside the text of a preamble"
 
 
-def opening_ids(entry: Entry) -> list[int]:
+def opening_ids(entry: EntryPoint) -> list[int]:
     """What leads from `<|start|>assistant` to a place at which a message may be opened for the model."""
-    if entry is Entry.ANSWER:
+    if entry is EntryPoint.ANSWER:
         return [CHANNEL, *tokenizer.encode("final"), MESSAGE]
-    return [CHANNEL] if entry is Entry.CHANNEL else []
+    return [CHANNEL] if entry is EntryPoint.CHANNEL else []
 
 
 class TurnShape(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ class TurnShape(msgspec.Struct, frozen=True):
     may_answer: bool = True
     may_reason: bool = True
     format: Format | None = None
-    entry: Entry = Entry.ROLE
+    entry: EntryPoint = EntryPoint.ROLE
 
     def without_schemas(self) -> "TurnShape":
         tools = tuple(Tool(tool.name, raw=tool.raw and RawInput(), is_builtin=tool.is_builtin) for tool in self.tools)
@@ -74,7 +74,7 @@ def describe(shape: TurnShape) -> Node:
     """The stop token is left out: naming it aborts llama-server and is a 500 on vLLM. Any may follow a whole turn."""
     reader = SchemaReader()
     answer = _answer(shape.format, reader)
-    if shape.entry is Entry.ANSWER:
+    if shape.entry is EntryPoint.ANSWER:
         return answer
     bodies = _names_by_body(shape.tools, reader)
     more_calls = Repeat(sequence(END, _NEXT, _call(bodies, CHANNEL))) if bodies and shape.parallel else ""
@@ -89,10 +89,10 @@ def describe(shape: TurnShape) -> Node:
 
     reasoning = Repeat(sequence(CHANNEL, aside("analysis"))) if shape.may_reason else ""
     turn = sequence(reasoning, optional(CHANNEL, aside("commentary")), ending(CHANNEL))
-    if shape.entry is Entry.ROLE:
+    if shape.entry is EntryPoint.ROLE:
         return turn
-    if shape.entry in (Entry.REASONING, Entry.PREAMBLE):
-        return sequence(Prose(closed=True), _NEXT, turn if shape.entry is Entry.REASONING else ending(CHANNEL))
+    if shape.entry in (EntryPoint.REASONING, EntryPoint.PREAMBLE):
+        return sequence(Prose(closed=True), _NEXT, turn if shape.entry is EntryPoint.REASONING else ending(CHANNEL))
     reasons_again = [sequence(aside("analysis"), turn)] if shape.may_reason else []
     return choice(ending(""), sequence(aside("commentary"), ending(CHANNEL)), *reasons_again)
 

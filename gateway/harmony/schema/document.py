@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 import msgspec
 
-from gateway import limits
-from gateway.conversation import Format, JsonFormat, Tool
-from gateway.errors import InvalidSchema
+from gateway.core import bounds
+from gateway.core.conversation import Format, JsonFormat, Tool
+from gateway.core.errors import InvalidSchema
 
 Node = dict[str, Any]
 
@@ -29,14 +29,14 @@ class SchemaReader:
     """Reads the schemas of one request, which share one allowance of nodes."""
 
     def __init__(self) -> None:
-        self._nodes_left = limits.SCHEMA_NODES
-        self._bytes_left = limits.SCHEMA_BYTES
+        self._nodes_left = bounds.SCHEMA_NODES
+        self._bytes_left = bounds.SCHEMA_BYTES
 
     def spend(self, owner: str, nodes: int = 0, size: int = 0) -> None:
         self._nodes_left -= nodes
         self._bytes_left -= size
         if self._nodes_left < 0 or self._bytes_left < 0:
-            limit = f"{limits.SCHEMA_NODES} nodes" if self._nodes_left < 0 else f"{limits.SCHEMA_BYTES // 2**20} MiB"
+            limit = f"{bounds.SCHEMA_NODES} nodes" if self._nodes_left < 0 else f"{bounds.SCHEMA_BYTES // 2**20} MiB"
             raise InvalidSchema(f"Invalid schema for {owner} at #: the request's schemas expand to more than {limit}.")
 
     def parameters(self, tool: Tool) -> "Document | None":
@@ -105,8 +105,8 @@ class Document:
             return 1
         if not isinstance(node, dict):
             self.fail(place, "a schema is an object or a boolean")
-        if depth > limits.SCHEMA_DEPTH:
-            self.fail(place, f"it is nested more than {limits.SCHEMA_DEPTH} levels deep")
+        if depth > bounds.SCHEMA_DEPTH:
+            self.fail(place, f"it is nested more than {bounds.SCHEMA_DEPTH} levels deep")
         self._check_keywords(node, place)
         size = 1
         if (ref := node.get("$ref")) is not None:

@@ -1,0 +1,30 @@
+"""`harmony-gateway parse`: how an output is read, and what had to be repaired."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from gateway.core.events import Opened, Text
+from gateway.harmony import tokenizer
+from gateway.harmony.parser import Parser
+from gateway.harmony.transcript import ids_of_spelled
+from gateway.turn.inspection import shown_output
+
+
+def parsed(output: str, tools: Sequence[str], *, cut: bool) -> Any:
+    """`output` is text with its markers spelled out, or ids. With no `tools`, every function that it names is one."""
+    is_ids = re.fullmatch(r"\s*\[?\s*\d{1,9}(?:[\s,]++\d{1,9})*+[\s,]*\]?\s*", output)
+    # An editor or `echo` adds the last line break.
+    ids = [*map(int, re.findall(r"\d+", output))] if is_ids else ids_of_spelled(re.sub(r"\r?\n\Z", "", output))
+    parser = Parser(tools or re.findall(r"functions\.([^\s{<]+)", tokenizer.decode(ids)))
+    read: list[tuple[Opened, list[str]]] = []
+    for event in [*parser.feed(ids), *parser.finish(cut=cut)]:
+        if isinstance(event, Opened):
+            read.append((event, []))
+        elif isinstance(event, Text):
+            read[-1][1].append(event.text)
+    messages = [{"kind": opened.kind, "name": opened.name or None, "text": "".join(texts)} for opened, texts in read]
+    unread = len(ids) - parser.position
+    return msgspec.to_builtins(shown_output(ids, parser.repairs) | {"read_as": messages, "unread_tokens": unread})

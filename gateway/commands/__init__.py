@@ -1,1 +1,0 @@
-"""The small commands, which print something and end."""

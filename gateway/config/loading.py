@@ -1,0 +1,79 @@
+"""Flags, environment variables and the TOML file, which count in that order, as settings or as a clear message."""
+
+import difflib
+import os
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import EnvSettingsSource
+
+from gateway.config import ENV_PREFIX, FLAGS, TABLES, Settings
+from gateway.core.errors import StartError
+
+
+def load_settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
+    variables = [name for name in os.environ if name.upper().startswith(ENV_PREFIX)]
+    known = [ENV_PREFIX + name.upper() for name in (*FLAGS, "config")]
+    _refuse_unknown((name.upper() for name in variables), known, "environment variable")
+    from_file = _read(file) if file else {}
+    from_environment = EnvSettingsSource(Settings)()
+    try:
+        return Settings(**{**from_file, **from_environment, **flags})
+    except ValidationError as error:
+        # pydantic's own text would show the value, which may be a key.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise StartError(reason) from None
+        name = str(problem["loc"][0])
+        if problem["type"] == "string_pattern_mismatch" and name != "mcp":
+            reason = "it must be ASCII characters, with no spaces"
+        place = f"{name} in {file}"
+        if name in TABLES:
+            path = ".".join(step for step in problem["loc"] if isinstance(step, str) and step != "[key]")
+            place = f"{path} in {file}"
+            if problem["type"] == "extra_forbidden":
+                raise StartError(f"unknown key {place}{_advice(str(problem['loc'][-1]), problem['input'])}") from None
+        if name in flags:
+            place = "--" + name.replace("_", "-")
+        elif name in from_environment:
+            place = ENV_PREFIX + name.upper()
+        raise StartError(f"bad value for {place}: {reason}") from None
+
+
+def _advice(key: str, value: object) -> str:
+    if isinstance(value, dict):
+        return ' (put a name that has a dot in quotes, as in [models."gpt-4.1"])'
+    return " (general settings must stand above the first table)" if key in FLAGS else ""
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise StartError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise StartError(f"can't read {file}: {error}{_culprit(text, str(error))}") from None
+    except OSError as error:
+        raise StartError(f"can't read {file}: {error}") from None
+    _refuse_unknown(values, list(Settings.model_fields), f"key in {file}:")
+    return values
+
+
+def _culprit(text: str, message: str) -> str:
+    """A no-break space or a curly quote, as pasting leaves them, looks like the right character."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if character.isascii() else f"; there it has a {unicodedata.name(character, 'strange character').lower()}"
+
+
+def _refuse_unknown(names: Iterable[str], known: list[str], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1) or difflib.get_close_matches(name.lower(), known, 1)
+            raise StartError(f"unknown {kind} {name}" + (f" (did you mean {close[0]}?)" if close else ""))

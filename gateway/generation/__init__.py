@@ -1,0 +1,1 @@
+"""Token ids in, token ids out, on whichever engine of a pool answers."""

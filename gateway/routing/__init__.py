@@ -1,0 +1,1 @@
+"""Which engine gets a request: models, pools, health and retries."""

@@ -1,0 +1,97 @@
+"""The models on offer, the names that they answer to, and who may use them."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.config import Settings, short_name
+from gateway.core.caller import Caller
+from gateway.core.errors import ModelNotFound
+from gateway.core.visit import Visit
+from gateway.routing.fleet import Fleet
+from gateway.routing.pool import Pool
+
+
+class Model(Struct, frozen=True):
+    name: str
+    context_length: int
+    pool: Pool
+
+
+class ModelFinder(Protocol):
+    async def find(self, visit: Visit, asked: str | None) -> Model: ...
+
+
+class Catalog:
+    def __init__(self, fleet: Fleet, settings: Settings) -> None:
+        self._fleet = fleet
+        self._is_demo = settings.demo
+        self._names_are_set = bool(settings.models or settings.model_name)
+
+    async def find(self, visit: Visit, asked: str | None) -> Model:
+        pool = await self.resolve(visit.caller, asked)
+        visit.model = pool.name
+        return await self.ready_model(pool)
+
+    async def resolve(self, caller: Caller, asked: str | None) -> Pool:
+        """With no name, the first model that the caller may use."""
+        return self._match(caller, asked) or await self._look_again(caller, asked)
+
+    async def ready_model(self, pool: Pool) -> Model:
+        """Raises unless one of its engines is known to be there."""
+        await pool.wake()
+        return Model(pool.name, pool.context_length, pool)
+
+    async def listing(self, caller: Caller) -> list[Model]:
+        """A model is listed, under each of its names, from when one of its engines has first answered."""
+        pools = self._pools(caller)
+        if not pools or not all(pool.context_length for pool in pools):
+            trouble = await self._fleet.meet_strangers()
+            pools = self._pools(caller)
+            if trouble and not any(pool.context_length for pool in pools):
+                raise trouble
+        return [Model(name, pool.context_length, pool) for pool in pools if pool.context_length for name in pool.names]
+
+    async def check_ready(self) -> None:
+        await self._fleet.check()
+
+    def engine_states(self) -> list[tuple[str, bool, int]]:
+        """Each engine's URL, whether it takes requests, and its open replies."""
+        return [(backend.url, backend.is_up, backend.traffic.load.total()) for backend in self._fleet.backends]
+
+    def _pools(self, caller: Caller) -> list[Pool]:
+        return self._allowed(self._fleet.pools(), caller)
+
+    def _allowed(self, pools: list[Pool], caller: Caller) -> list[Pool]:
+        if caller.models is None:
+            return pools
+        named = [self._named(pools, name) for name in caller.models]
+        return [pool for pool in pools if pool in named]
+
+    def _match(self, caller: Caller, asked: str | None) -> Pool | None:
+        pools = self._fleet.pools()
+        allowed = self._allowed(pools, caller)
+        if not asked:
+            return allowed[0] if allowed else None
+        pool = self._named(pools, asked)
+        return pool if pool in allowed else None
+
+    def _named(self, pools: list[Pool], name: str) -> Pool | None:
+        for pool in pools:
+            if name in pool.names:
+                return pool
+        # The demo stands in for any gpt-oss.
+        stands_in = self._is_demo and "gpt-oss" in name
+        near = [pool for pool in pools if stands_in or short_name(name) in map(short_name, pool.names)]
+        return near[0] if len(near) == 1 else None
+
+    async def _look_again(self, caller: Caller, asked: str | None) -> Pool:
+        trouble = None if self._names_are_set else await self._fleet.meet_strangers()
+        if pool := self._match(caller, asked):
+            return pool
+        if trouble and not self._fleet.pools():
+            raise trouble
+        names = ", ".join(repr(name) for pool in self._pools(caller) for name in pool.names) or "no model to this key"
+        unasked = " An engine has not answered yet, and may serve more." if trouble else ""
+        message = f"The model {(asked or '')[:200]!r} does not exist. This gateway serves {names}.{unasked}"
+        raise ModelNotFound(message, param="model")

@@ -1,0 +1,104 @@
+import pytest
+from openai.types.responses import CompactedResponse
+
+from harness.engine import Say, ScriptedEngine
+from harness.gateway import Gateway
+from harness.harmony import answer, ids
+from harness.responses import function, texts
+from harness.stores import as_other
+
+SUMMARY = answer("The parser is half fixed.")
+HISTORY = [
+    {"role": "developer", "content": "The rule."},
+    {"role": "user", "content": "Fix the parser."},
+    {"type": "function_call", "call_id": "1", "name": "get_weather", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "1", "output": "A long listing." + " x" * 500},
+]
+NEXT_REQUEST = {"role": "user", "content": "Go on."}
+
+
+def shows(engine, *texts):
+    return [engine.prompt().count(text) for text in texts]
+
+
+def test_the_compact_route(gateway, engine):
+    engine.say(SUMMARY)
+    reply = gateway.responses("POST", "/compact", model="gpt-oss-20b", input=HISTORY, tools=[function()])
+    assert CompactedResponse.model_validate({**reply, "output": reply["output"][-1:]}).usage.output_tokens == len(
+        ids(SUMMARY)
+    )
+    assert shows(engine, "A long listing.", "type get_weather", "Write that summary") == [1, 1, 1]
+    assert "get_weather" not in engine.grammar() and "half fixed" not in str(reply)
+    assert [item.get("role", item["type"]) for item in reply["output"]] == ["developer", "user", "compaction"]
+    gateway.respond(input=[*reply["output"], NEXT_REQUEST])
+    assert shows(engine, "The rule.", "Fix the parser.", "half fixed", "A long listing.", "Go on.") == [1, 1, 1, 0, 1]
+
+
+def test_a_trigger_gives_one_item_and_a_second_summary_replaces_the_first(gateway, engine, stream):
+    engine.say(SUMMARY, answer("All done now."))
+    first = gateway.respond(stream, input=[*HISTORY, {"type": "compaction_trigger"}])
+    assert [item["type"] for item in first["output"]] == ["compaction"]
+    second = gateway.respond(stream, input=[{"type": "compaction_trigger"}], previous_response_id=first["id"])
+    assert shows(engine, "half fixed", "A long listing.") == [1, 0]
+    gateway.respond(input=[NEXT_REQUEST], previous_response_id=second["id"])
+    assert shows(engine, "half fixed", "All done now.", "Write that summary") == [0, 1, 0]
+
+
+def test_context_management(gateway, engine, stream):
+    request = {"context_management": [{"type": "compaction", "compact_threshold": 400}], "store": False}
+    items = [*HISTORY, NEXT_REQUEST]
+    engine.say(SUMMARY, answer("Fixed."))
+    response = gateway.respond(stream, input=items, **request)
+    assert [item["type"] for item in response["output"]] == ["compaction", "reasoning", "message"] and texts(
+        response
+    ) == ["Fixed."]
+    assert response["usage"]["input_tokens"] == sum(len(sent["prompt"]) for sent in engine.requests)
+    assert shows(engine, "The rule.", "half fixed", "Go on.", "A long listing.") == [1, 1, 1, 0]
+    later = gateway.respond(
+        stream, input=[*items, *response["output"], {"role": "user", "content": "Thanks."}], **request
+    )
+    assert len(later["output"]) == 2 and engine.prompt().startswith(engine.prompt(1))
+
+
+def test_an_item_that_cant_be_read_is_refused(site, engine):
+    (item,) = site.first.respond(input=[*HISTORY, {"type": "compaction_trigger"}])["output"]
+    reasoning = site.first.respond()["output"][0]["encrypted_content"]
+    for blob in ("gAAAAforeign", item["encrypted_content"][:-8], reasoning):
+        assert "can't be read" in site.second.refusal(input=[{**item, "encrypted_content": blob}])["message"]
+    assert as_other(site.second, "POST", "/responses", input=[item]).status_code == 400
+
+
+@pytest.mark.parametrize("reply", [Say(SUMMARY[:-10], "length"), "<|return|>"])
+def test_half_a_summary_is_an_error(gateway, engine, reply):
+    engine.say(reply)
+    assert (
+        "not compacted"
+        in gateway.responses("POST", "/compact", 502, model="gpt-oss-20b", input=HISTORY)["error"]["message"]
+    )
+
+
+def test_a_conversation_that_has_overflowed_can_still_be_compacted():
+    with ScriptedEngine(context=1000) as engine, Gateway("--backend", engine.url) as gateway:
+        gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[*HISTORY, *HISTORY[2:]])
+        assert shows(engine, "Fix the parser.", "A long listing.") == [1, 1]
+
+
+def test_a_conversation_that_fits_is_summarised_whole(gateway, engine):
+    engine.say(SUMMARY)
+    turns = [
+        [{"role": "user", "content": f"Turn {number};"}, {"role": "assistant", "content": " x" * 1000}]
+        for number in range(122)
+    ]
+    gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[item for turn in turns for item in turn])
+    assert engine.prompt().count("Turn ") == 122 and len(engine.requests[0]["prompt"]) > 123_000
+
+
+def test_the_result_is_usable_however_much_the_user_wrote():
+    with ScriptedEngine(context=2000) as engine, Gateway("--backend", engine.url) as gateway:
+        engine.say(SUMMARY)
+        items = [{"role": "user", "content": f"Turn {number};" + " word" * 100} for number in range(40)]
+        output = gateway.responses("POST", "/compact", model="gpt-oss-20b", input=items)["output"]
+        gateway.respond(input=[*output, NEXT_REQUEST])
+        assert shows(engine, "Turn 0;", "Turn 39;", "half fixed") == [0, 1, 1]
+        gateway.respond(input=[*output, *items], truncation="auto")
+        assert shows(engine, "Turn 0;", "half fixed") == [0, 1]

@@ -1,0 +1,45 @@
+import pytest
+
+from gateway.engines.batching import LoadGauge, TokenRate
+from gateway.engines.vllm import _without_echo
+from harness.engine import Say
+from harness.gateway import Gateway
+from harness.harmony import answer
+
+
+@pytest.mark.parametrize(
+    ("replies", "seconds_a_token", "tokens"),
+    [(23, 0.01, 1), (24, 0.01, 6), (24, 0.025, 3), (24, 0.09, 1), (24, 0.0001, 16), (24, None, 1)],
+)
+def test_a_frame_holds_its_first_token_for_about_50_ms_and_only_under_load(replies, seconds_a_token, tokens):
+    crowd = LoadGauge()
+    crowd.add(replies)
+    pace = TokenRate(crowd)
+    if seconds_a_token:
+        pace.note(seconds_a_token)
+    assert pace.tokens_a_frame() == tokens
+
+
+def test_an_engine_that_slows_down_is_believed_at_once():
+    crowd = LoadGauge()
+    crowd.add(100)
+    pace = TokenRate(crowd)
+    for seconds_a_token in (0.001, 0.001, 0.2):
+        pace.note(seconds_a_token)
+    assert pace.tokens_a_frame() == 1
+
+
+@pytest.mark.parametrize("flags", [(), ("--stream-interval", "1")], ids=["by default", "turned off"])
+def test_a_crowd_gets_the_same_text_in_larger_frames(engine, flags):
+    engine.say(Say(answer(" more" * 200), pace=0.001))
+    with Gateway("--backend", engine.url, *flags) as gateway:
+        alone = gateway.chat(stream=True)
+        crowd, _ = gateway.choices(stream=True, n=30)
+    assert {choice["content"] for choice in crowd} == {alone["content"]}
+    first, *others = [request.get("stream_interval", 1) for request in engine.requests]
+    assert first == 1 and (others[0] > 1) == (not flags)
+
+
+def test_only_the_echo_is_cut_from_a_frame():
+    frame = b'{"text":"\\"prompt_token_ids\\":[1]","prompt_token_ids": [1, 2],"token_ids":[3]}'
+    assert _without_echo(frame) == frame.replace(b"[1, 2]", b"[]")

@@ -1,0 +1,187 @@
+import asyncio
+import json
+
+import httpx
+import pytest
+
+from gateway.core.counters import SharedCounters
+from gateway.engines.batching import LoadGauge
+from gateway.engines.traffic import Reply, Traffic
+from gateway.harmony import tokenizer
+from harness.engine import Relay, Replay, ScriptedEngine
+from harness.gateway import Gateway, wait_for
+from harness.harmony import NEXT, THOUGHT, answer, call, ids, json_format, tool
+from harness.responses import texts
+
+PARROT = answer("A parrot \U0001f99c says STO hello.")
+CALL = f"{THOUGHT}<|channel|>commentary<|message|>One moment.{NEXT}" + call("get_weather", '{"city":"Paris"}')
+CITY = tool()["function"]["parameters"]
+
+
+def place_after(output, text):
+    return len(ids(output[: output.index(text) + len(text)]))
+
+
+@pytest.mark.parametrize(
+    ("output", "fields"),
+    [(PARROT, {"stop": "STOP", "logprobs": True}), (CALL, {"tools": [tool(strict=True)]})],
+    ids=["text", "call"],
+)
+def test_the_reply_is_the_same_wherever_an_engine_fails(fleet, front, output, fields, stream):
+    fleet.say(Relay(output))
+    unbroken = front.chat(stream, **fields)
+    del unbroken["usage"]["prompt_tokens_details"]
+    for place in range(len(ids(output))):
+        relay = fleet.say(Relay(output, (place, "error")))
+        reply = front.chat(stream, **fields)
+        del reply["usage"]["prompt_tokens_details"]
+        assert reply == unbroken, place
+        assert len({port for port, _, _ in relay.legs}) == 2
+
+
+@pytest.mark.parametrize("fault", ["close", "abort", "hang up", "busy"])
+def test_every_kind_of_failure_is_survived_and_counted(fleet, front, fault, question):
+    before = front.metric("failovers_total")
+    fleet.say(Relay(PARROT, (15, fault)))
+    assert texts(front.respond(stream=True, input=question)) == ["A parrot \U0001f99c says STO hello."]
+    # A request is counted after its last byte is sent.
+    wait_for(lambda: front.metric("failovers_total") == before + 1)
+
+
+def test_the_limit_covers_all_engines(fleet, front):
+    relay = fleet.say(Relay(PARROT, (5, "error"), (9, "error")))
+    reply = front.chat(stream=True, max_tokens=16)
+    assert (reply["finish_reason"], reply["usage"]["completion_tokens"]) == ("length", 16)
+    assert [body["max_tokens"] for _, body, _ in relay.legs] == [16, 11, 7]
+
+
+@pytest.mark.parametrize(
+    ("after", "start", "first_part"),
+    [
+        ("Let me", "Let me", "any_tokens"),
+        ("One", "One", "any_tokens"),
+        ("to=functions", "One moment." + NEXT, "star"),
+        ('{"city', '{"city', None),
+    ],
+)
+def test_the_grammar_goes_on_from_the_place_reached(fleet, front, after, start, first_part):
+    relay = fleet.say(Relay(CALL, (place_after(CALL, after), "error")))
+    front.chat(stream=True, tools=[tool(strict=True)])
+    _, body, place = relay.legs[1]
+    assert place == place_after(CALL, start)
+    part = json.loads(body.get("structured_outputs", {}).get("structural_tag", "{}")).get("format")
+    while part and part["type"] == "sequence":
+        part = part["elements"][0]
+    assert (part and part["type"]) == first_part
+
+
+def test_json_that_goes_wrong_without_its_grammar_is_an_error(fleet, front):
+    output = answer('{"city":7}')
+    fleet.say(Relay(output, (place_after(output, '{"city'), "error")))
+    assert front.events(response_format=json_format(CITY))[-1]["error"]["code"] == "invalid_model_output"
+
+
+def test_input_that_only_a_grammar_can_check_is_an_error_once_the_grammar_is_lost(fleet, front):
+    output = THOUGHT + "<|channel|>commentary to=functions.f<|message|>a a a<|call|>"
+    grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "a" (" a")*'}
+    tools = [{"type": "custom", "name": "f", "format": grammar}]
+    for after, status in (("Let me", "completed"), ("a a", "failed")):
+        fleet.say(Relay(output, (place_after(output, after), "error")))
+        assert front.respond(stream=True, tools=tools)["status"] == status
+
+
+@pytest.mark.parametrize(("places", "engines"), [([0] * 9, 2), ([4, 5, 6, 7], 3)], ids=["at once", "later"])
+def test_a_request_that_kills_engines_is_not_passed_round(fleet, front, question, places, engines):
+    relay = fleet.say(Relay(PARROT, *[(place, "close") for place in places]))
+    for _ in range(3):
+        reply = front.post(messages=question)
+        assert (reply.json()["error"]["code"], reply.headers["x-should-retry"]) == ("request_breaks_engines", "false")
+    assert len(relay.legs) == engines
+    fleet.say(PARROT)
+    assert front.chat()["finish_reason"] == "stop"
+
+
+def test_busy_engines_are_all_tried_and_blame_nobody(fleet, front, question):
+    fleet.say(Relay(PARROT, *[(0, "busy")] * 4))
+    reply = front.post(messages=question)
+    assert (reply.status_code, reply.headers["retry-after"], fleet.asked()) == (503, "1", [1] * 4)
+    assert front.chat(messages=question)["finish_reason"] == "stop"
+
+
+def test_a_stalled_engine_loses_its_reply_and_sits_out(fleet, stream):
+    with fleet.gateway("--stall-seconds", "1") as gateway:
+        relay = fleet.say(Relay(PARROT, (0, "stall"), (15, "stall")))
+        assert gateway.chat(stream)["content"] == "A parrot \U0001f99c says STO hello."
+        gateway.chat(stream)
+        first, second, third, later = [port for port, _, _ in relay.legs]
+        assert len({first, second, third}) == 3 and later == third
+        assert sum(engine.open_replies for engine in fleet.engines) == 0
+
+
+def test_a_lone_engine_that_stalls_ends_the_stream_in_an_error(engine):
+
+    engine.say(Relay(PARROT, (15, "stall")))
+    with Gateway("--backend", engine.url, "--stall-seconds", "0.1") as gateway:
+        assert "no token for 1 s" in gateway.events()[-1]["error"]["message"]
+
+
+def test_llama_server_takes_over_at_the_start_of_a_split_character():
+
+    half = place_after(PARROT, "A parrot") + 1
+    rest = [{"tokens": [*tokenizer.encode("\U0001f99c!"), 200002], "stop": False, "tokens_predicted": 1}]
+    frames = "".join(f"data: {json.dumps(frame)}\n\n" for frame in [*rest, {"stop": True, "tokens_predicted": 1}])
+    with ScriptedEngine() as vllm, ScriptedEngine("llamacpp") as llama:
+        llama.say(Replay(frames))
+        with Gateway("--backend", vllm.url, "--backend", llama.url) as gateway:
+            wait_for(lambda: gateway.metric("engine_up") == 2)
+            vllm.say(Relay(PARROT, (half, "error")))
+            replies = (gateway.chat(stream=True, prompt_cache_key=str(number)) for number in range(100))
+            assert next(reply for reply in replies if vllm.requests)["content"] == "A parrot \U0001f99c!"
+        assert llama.prompt().endswith("<|message|>A parrot ")
+
+
+def test_choices_do_not_spread_a_prompt_that_kills_engines(fleet, front, question):
+    relay = fleet.say(Relay(PARROT, *[(0, "hang up")] * 40))
+    assert front.error(502, messages=question, n=32)["code"] == "request_breaks_engines"
+    assert len(relay.legs) == 2
+
+
+def test_a_turn_that_has_begun_waits_for_busy_engines(fleet, front, question):
+    fleet.say(Relay(PARROT, (15, "close"), *[(0, "busy")] * 7))
+    assert front.chat(stream=True, messages=question)["finish_reason"] == "stop"
+
+
+def test_engines_that_only_fail_sit_out_and_blame_one_request_at_most(fleet):
+    with fleet.gateway() as gateway:
+        fleet.say(PARROT)
+        for engine in fleet.engines[:2]:
+            engine.say(Replay("oops", 500))
+        statuses = [gateway.post(messages=[{"role": "user", "content": str(n)}]).status_code for n in range(60)]
+        assert statuses.count(200) >= 59 and max(fleet.asked()[:2]) <= 4
+
+
+def test_a_second_engine_that_never_speaks_ends_the_request(fleet):
+    with fleet.gateway("--stall-seconds", "0.1") as gateway:
+        fleet.say(Relay(PARROT, (15, "close"), (0, "stall")))
+        assert "sent no token" in gateway.error(502)["message"]
+
+
+def test_a_long_prompt_earns_patience_for_those_behind_it():
+    async def stalled(*prompts):
+        traffic = Traffic(SharedCounters().counter("load"), LoadGauge())
+        replies = [Reply(tokens, lambda _: True) for tokens in prompts]
+        for reply in replies:
+            reply.response = httpx.Response(200)
+            traffic.open(reply)
+        await traffic.cut_stalled(100, 30, True)
+        return [reply.is_stalled for reply in replies]
+
+    assert (asyncio.run(stalled(10)), asyncio.run(stalled(10, 80_000))) == ([True], [False, False])
+
+
+def test_an_engine_that_describes_itself_oddly_harms_no_other(engine):
+    with ScriptedEngine() as odd:
+        odd.pages["/v1/models"] = {"data": 5}
+        with Gateway("--backend", odd.url, "--backend", engine.url) as gateway:
+            wait_for(lambda: "unknown form" in gateway.log())
+            assert gateway.chat()["content"] == "Hello."
