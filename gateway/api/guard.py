@@ -3,6 +3,7 @@
 import functools
 from urllib.parse import urlsplit
 
+from gateway.api.inspector import PAGE_FILES
 from gateway.api.keys import Keys
 from gateway.config import Settings, is_loopback
 from gateway.core.caller import Caller
@@ -10,7 +11,7 @@ from gateway.core.errors import Forbidden, Unauthorized
 
 _ALWAYS_OPEN = ("/health", "/ready")
 # The same for every installation, and a browser has no way to send a key for them.
-_PAGES = ("/", "/inspector.js", "/inspector.css", "/docs", "/openapi.json")
+_PAGES = (*PAGE_FILES, "/docs", "/openapi.json")
 _ANYONE, _NOBODY = Caller(), Caller(owner="\0", models=frozenset(), reads_metrics=False)
 
 

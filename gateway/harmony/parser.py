@@ -15,7 +15,7 @@ _FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
 
 
 class Parser:
-    """Reads one turn, from just after the prompt's `<|start|>assistant`.
+    """Reads one turn, from just after the prompt's `<|start|>assistant`. Only it writes its public fields.
 
     `functions` are the tools that may be called, and `raw_functions` those whose input is not JSON. With
     `hide_preambles`, a preamble counts as reasoning. With `one_call`, a second call ends the turn. After a
@@ -30,13 +30,14 @@ class Parser:
         hide_preambles: bool = False,
         one_call: bool = False,
         hosted: Collection[str] = (),
+        may_call_hosted: bool = True,
     ) -> None:
         self._functions = functions
         self._raw_functions = raw_functions
         self._hide_preambles = hide_preambles
         self._one_call = one_call
         self._hosted = hosted
-        self.may_call_hosted = True
+        self._may_call_hosted = may_call_hosted
 
         self.done = False
         # Those for the client, and the name of one that the gateway is to run now.
@@ -107,7 +108,16 @@ class Parser:
         self._header = [(0, bytearray())]
         self._unlabelled_tokens = 0
 
-    def _note(self, repair: Repair) -> None:
+    def resume_after_result(self, position: int, *, may_call_hosted: bool) -> None:
+        """Goes on after a hosted call's result, which ends at `position`. What came before it is no answer to it."""
+        self.resume(position)
+        self.text_end, self.has_content, self._may_call_hosted = position, False, may_call_hosted
+
+    def drop_partial_character(self, position: int) -> None:
+        """Goes on inside the open body, as if it ended at `position` with its last whole character."""
+        self.partial, self.position = b"", position
+
+    def note(self, repair: Repair) -> None:
         self.repairs.append((self.position, repair))
 
     def _take_run(self, run: list[bytes]) -> None:
@@ -126,7 +136,7 @@ class Parser:
         self.partial = data[used:]
         if text:
             if "\ufffd" in text and text.count("\ufffd") > data.count("\ufffd".encode()):
-                self._note(Repair.INVALID_UTF8)
+                self.note(Repair.INVALID_UTF8)
             self._write(text)
 
     def _take_marker(self, marker: int) -> None:
@@ -134,10 +144,10 @@ class Parser:
             self._close(ends_turn=True, may_answer=not (marker == CALL and self._functions))
             self.done = True
         elif marker not in _FRAMING:
-            self._note(Repair.STRAY_TOKEN)
+            self.note(Repair.STRAY_TOKEN)
         elif marker in (START, END):
             if marker == START and self._header is None:
-                self._note(Repair.UNCLOSED_MESSAGE)
+                self.note(Repair.UNCLOSED_MESSAGE)
             in_reasoning = self.in_reasoning
             self._close(ends_turn=False)
             self._inside_reasoning = in_reasoning and marker == START
@@ -148,13 +158,13 @@ class Parser:
             else:
                 self._header.append((marker, bytearray()))
         elif marker == CHANNEL:
-            self._note(Repair.UNCLOSED_MESSAGE)
+            self.note(Repair.UNCLOSED_MESSAGE)
             self._close(ends_turn=False)
             self._inside_reasoning = self._kind is Kind.REASONING
             self._role_is_implied = True
             self._header = [(0, bytearray()), (CHANNEL, bytearray())]
         else:
-            self._note(Repair.STRAY_TOKEN)
+            self.note(Repair.STRAY_TOKEN)
 
     def _segments(self) -> list[tuple[int, str]]:
         return [(marker, text.decode(errors="replace")) for marker, text in self._header or ()]
@@ -162,7 +172,7 @@ class Parser:
     def _open_message(self) -> None:
         segments = self._segments()
         if is_from_another_role(segments):
-            self._note(Repair.FOREIGN_ROLE)
+            self.note(Repair.FOREIGN_ROLE)
             self.done = True
             return
         marker, role = segments[0]
@@ -173,7 +183,7 @@ class Parser:
         self._inside_reasoning = False
         header = read_header(segments, self._functions)
         for repair in header.repairs:
-            self._note(repair)
+            self.note(repair)
         self._apply(header)
 
     def _apply(self, header: Header) -> None:
@@ -183,7 +193,7 @@ class Parser:
             self._write(header.thoughts)
         kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self._hide_preambles else header.kind
         if kind is Kind.CALL and self._is_barred(header.function):
-            self._note(Repair.UNKNOWN_RECIPIENT)
+            self.note(Repair.UNKNOWN_RECIPIENT)
             kind = Kind.REASONING
         self._begin_body(kind)
         if kind is Kind.CALL:
@@ -201,7 +211,7 @@ class Parser:
 
     def _is_barred(self, name: str) -> bool:
         if name in self._hosted:
-            return not self.may_call_hosted
+            return not self._may_call_hosted
         # A client that has declared no tool expects no call.
         return len(self._hosted) == len(self._functions)
 
@@ -231,7 +241,7 @@ class Parser:
             return
         # A limit that falls inside a character leaves nothing to show; anywhere else the bytes are invalid.
         if self.partial and not cut:
-            self._note(Repair.INVALID_UTF8)
+            self.note(Repair.INVALID_UTF8)
             self._write(self.partial.decode(errors="replace"))
         if self._kind is None:
             text = "".join(self._held)
@@ -240,7 +250,7 @@ class Parser:
             if text:
                 self._write(text)
         if self._kind is Kind.CALL and self._blank and not cut and not self._is_raw:
-            self._note(Repair.EMPTY_ARGUMENTS)
+            self.note(Repair.EMPTY_ARGUMENTS)
             self._write("{}")
         if self._kind is Kind.REASONING:
             self.reasoning_tokens += self._unlabelled_tokens
@@ -255,7 +265,7 @@ class Parser:
         if self._unlabelled_tokens:
             segments = self._segments()
             if segments[0][0] == START and is_from_another_role(segments):
-                self._note(Repair.FOREIGN_ROLE)
+                self.note(Repair.FOREIGN_ROLE)
                 self.done = True
                 return False
             header = read_headless(segments, self._functions)
@@ -267,7 +277,7 @@ class Parser:
                 header.kind = Kind.REASONING
             if header.body or header.thoughts or (header.kind is Kind.CALL and ends_turn):
                 self._inside_reasoning = False
-                self._note(Repair.MISSING_MESSAGE_MARKER)
+                self.note(Repair.MISSING_MESSAGE_MARKER)
                 self._apply(header)
                 return not self.done
         self._unlabelled_tokens = 0

@@ -71,8 +71,8 @@ class _Turn:
             hide_preambles=shape.format is not None,
             one_call=not shape.parallel,
             hosted=plan.hosted,
+            may_call_hosted=options.max_tool_calls > 0,
         )
-        self._parser.may_call_hosted = options.max_tool_calls > 0
         self._host = Host(plan) if plan.hosted else None
         self._reader = Reader(self._parser, options, plan.reasoning_budget)
         self._witness = Witness(plan.promises, plan.planner.checker, plan.visit) if plan.promises else None
@@ -201,7 +201,7 @@ class _Turn:
             shown = (arguments, returned.text) if tool.is_builtin else ("", "")
             self._calls.keep_last(KeptCall(name, *shown, plan.options.tool_thread))
         await self._seal()
-        self._parser.may_call_hosted = host.calls_left > 0
+        self._parser._may_call_hosted = host.calls_left > 0
         if not self._parser.calls:
             self._tape.add_result(ids)
         return returned
@@ -212,7 +212,7 @@ class _Turn:
         if parser.calls:
             return None
         parser.has_content, self._rescued, self._budget_cuts = False, False, 0
-        tools = tuple(tool for tool in plan.shape.tools if parser.may_call_hosted or tool.name not in plan.hosted)
+        tools = tuple(tool for tool in plan.shape.tools if parser._may_call_hosted or tool.name not in plan.hosted)
         # The call has met what tool_choice demands.
         return replace(plan.shape, tools=tools, may_answer=True, may_reason=not self._reader.budget_spent)
 

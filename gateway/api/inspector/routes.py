@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from importlib import resources
 
 from fastapi import APIRouter
 from starlette.requests import Request
@@ -16,6 +15,7 @@ from gateway.api.chat.reply import error_event
 from gateway.api.chat.request import ChatRequest
 from gateway.api.delivery import Started, event_stream, named_event, respond
 from gateway.api.errors import json_response
+from gateway.api.inspector import PAGE_FILES
 from gateway.api.inspector.prompts import AnyRequest, Dialect, rendered
 from gateway.api.reception import visit_of
 from gateway.api.responses.service import Service
@@ -24,7 +24,6 @@ from gateway.core.visit import Visit
 from gateway.turn.inspection import shown_output, shown_prompt
 from gateway.turn.plan import Plan
 
-_FILES = {"/": "index.html", "/inspector.js": "inspector.js", "/inspector.css": "inspector.css"}
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _PAGE_HEADERS = {
     "content-security-policy": (
@@ -56,11 +55,11 @@ def routes(service: Service) -> APIRouter:
         return await respond(request, inspect(await read_body(request, ChatRequest), visit_of(request)))
 
     async def page_file(request: Request) -> Response:
-        name = _FILES[request.scope["path"]]
-        content = resources.files(__package__).joinpath("page", name).read_bytes()
+        file = PAGE_FILES[request.scope["path"]]
+        name, content = file.name, file.read_bytes()
         return Response(content, headers=_PAGE_HEADERS, media_type=_TYPES[name.rpartition(".")[2]])
 
-    for path in _FILES:
+    for path in PAGE_FILES:
         router.add_api_route(path, page_file, include_in_schema=False)
     return router
 

@@ -124,7 +124,7 @@ def test_a_hostile_pattern_holds_up_only_its_own_request(gateway, engine):
     engine.say(Say(answer(f'"{text}"'), per_frame=10**6), answer("Hello."))
     slow = json_format({"allOf": [{"not": {"pattern": f"[ab]*a[ab]{{{5000 + extra}}}[^ab]"}} for extra in range(50)]})
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        hostile = pool.submit(gateway.core.events, response_format=slow)
+        hostile = pool.submit(gateway.events, response_format=slow)
         wait_for(lambda: engine.requests and not engine.open_replies)
         assert gateway.chat()["content"] == "Hello."
         assert not hostile.done()
