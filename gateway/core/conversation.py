@@ -41,8 +41,12 @@ class Call(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
+    """A tool's result. It is shown even where the history has lost its call, or `call_id` is empty."""
+
     call_id: str
     text: str
+    # The tool's name, where the client gave it. It is used only if the call is missing.
+    name: str | None = None
 
 
 Item = Instruction | UserText | Reasoning | AssistantText | Call | Result
