@@ -17,7 +17,7 @@ from benchmarks.rig import site
 from benchmarks.rig.dialects import request
 from benchmarks.rig.processes import Failure
 from benchmarks.rig.runs import recorded
-from benchmarks.rig.script import MODEL
+from harness.script import MODEL
 
 _MB = 2**20
 _STREAMS = 1000

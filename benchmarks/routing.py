@@ -13,10 +13,10 @@ from collections import Counter
 import aiohttp
 import uvloop
 
+from harness.engine import SimulatedEngine
+from harness.engine.simulated_model import TOOL
 from harness.gateway import Gateway, wait_for
 from harness.harmony import tool
-from harness.simulated_engine import SimulatedEngine
-from harness.simulated_model import TOOL
 
 ENGINES = 4
 TASKS_AN_AGENT = 2

@@ -5,8 +5,8 @@ import re
 
 import psutil
 
+from harness.engine import SimulatedEngine
 from harness.gateway import Gateway, wait_for
-from harness.simulated_engine import SimulatedEngine
 from harness.stores import SECRET
 
 _ENGINES = 3

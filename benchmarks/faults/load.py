@@ -11,7 +11,7 @@ import msgspec
 
 from benchmarks.faults import replies
 from gateway.harmony import tokenizer
-from harness.simulated_model import turn_for
+from harness.engine.simulated_model import turn_for
 
 _REPLY_SECONDS = 180
 _RETRY_SECONDS = 0.5

@@ -12,7 +12,7 @@ from benchmarks.faults.cluster import Cluster
 from benchmarks.faults.figures import Figures
 from benchmarks.faults.load import Load
 from benchmarks.faults.schedule import Schedule
-from harness.simulated_engine import allow_many_files
+from harness.engine.process import allow_many_files
 
 
 @dataclass(frozen=True)

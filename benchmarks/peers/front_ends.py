@@ -7,9 +7,9 @@ from pathlib import Path
 from benchmarks.rig import site
 from benchmarks.rig.client import Client
 from benchmarks.rig.processes import ROOT, Process
-from benchmarks.rig.script import CONTEXT, MODEL
 from gateway.harmony.tokenizer import VOCABULARY_FILE
 from harness.gateway import free_port
+from harness.script import CONTEXT, MODEL
 
 TITLES = {"vllm-rust": "vLLM 0.36, Rust", "vllm-python": "vLLM 0.36, Python", "smg": "smg 1.13"}
 _PROGRAMS = {

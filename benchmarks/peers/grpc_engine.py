@@ -10,7 +10,7 @@ import uvloop
 from smg_grpc_proto import vllm_engine_pb2 as pb
 from smg_grpc_proto import vllm_engine_pb2_grpc as rpc
 
-from benchmarks.rig import script as scripts
+from harness import script as scripts
 
 
 class Engine(rpc.VllmEngineServicer):

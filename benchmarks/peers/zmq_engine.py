@@ -9,7 +9,7 @@ from pathlib import Path
 import zmq
 from msgspec.msgpack import decode, encode
 
-from benchmarks.rig import script as scripts
+from harness import script as scripts
 
 _ADD, _ABORT, _UTILITY = b"\x00", b"\x01", b"\x03"
 _READY = {

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import aiohttp
 import msgspec
 
-from benchmarks.rig import replies, script
+from benchmarks.rig import replies
 from benchmarks.rig.dialects import PATHS
 from benchmarks.rig.processes import Failure
 from benchmarks.rig.replies import Reply
+from harness import script
 
 FAILURES = (Failure, aiohttp.ClientError, TimeoutError, msgspec.DecodeError)
 _HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"}

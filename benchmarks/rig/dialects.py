@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from benchmarks.rig.script import MODEL
+from harness.script import MODEL
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 

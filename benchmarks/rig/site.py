@@ -36,7 +36,17 @@ async def gateway(command, setup=PLAIN):
         script_file, urls = folder / "script.json", []
         for number in range(setup.engines):
             port = free_port()
-            engine = [sys.executable, "-m", "benchmarks.rig.engine", port, script_file, setup.wire]
+            engine = [
+                sys.executable,
+                "-m",
+                "harness.engine",
+                "--port",
+                port,
+                "--script",
+                script_file,
+                "--wire",
+                setup.wire,
+            ]
             await stack.enter_context(Process(engine, folder / f"engine-{number}.log", PYTHONPATH=ROOT)).listening(port)
             urls.append(f"http://127.0.0.1:{port}")
         flags = [*setup.flags, *(f"--backend={url}" for url in urls if "{0}" not in setup.config)]

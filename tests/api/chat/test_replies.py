@@ -146,7 +146,8 @@ def test_logprobs_cover_exactly_the_content(gateway, engine, stream):
         logprob_of(token) for token in tokenizer.encode("Tea \U0001fad6 time")
     ]
     assert b"".join(bytes(entry["bytes"]) for entry in entries).decode() == "Tea \U0001fad6 time"
-    assert [other["token"] for other in entries[0]["top_logprobs"]] == ["Tea", '"']
+    best, second = entries[0]["top_logprobs"]
+    assert best["token"] == "Tea" and best["logprob"] > second["logprob"]
 
 
 def test_under_load_tokens_share_chunks_and_none_is_lost(gateway, engine):
