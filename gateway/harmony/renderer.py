@@ -1,14 +1,13 @@
-"""A conversation as prompt ids, pieced together from cached messages."""
+"""Renders a conversation as prompt ids, pieced together from cached messages."""
 
 import datetime
 import sys
 from collections.abc import Generator, Iterator
-from itertools import takewhile
 
 from msgspec import Struct
 
 from gateway.core.cache import Cache
-from gateway.core.conversation import Conversation, Instruction, Tool
+from gateway.core.conversation import Conversation, Instruction, Item, Tool
 from gateway.core.errors import ContextOverflow
 from gateway.core.token_ids import PackedIds
 from gateway.harmony import framing, tokenizer, truncation
@@ -21,25 +20,29 @@ _CLOSE_CALL, _CLOSE = PackedIds.of([CALL]), PackedIds.of([END])
 
 
 class Draft(Struct):
+    """This is a prompt whose system and developer messages are settled, and whose history is still to be rendered."""
+
     system: PackedIds
-    # Each message, with its ids if the cache had them.
-    messages: list[tuple[HarmonyMessage | Developer, PackedIds | None]]
+    developer: Developer | None
+    # None unless the cache had them.
+    developer_ids: PackedIds | None
+    history: list[Item]
+    keep_reasoning: bool
     # Whose part of the cache it uses, since a hit shows in the time that a request takes.
     salt: str
-    # Of the first message, once it is written.
     developer_text: str | None = None
 
     def needs_schemas_written(self) -> bool:
-        message, ids = self.messages[0] if self.messages else (None, None)
-        return ids is None and isinstance(message, Developer) and bool(message.tools or message.format)
+        return bool(self.developer and not self.developer_ids and (self.developer.tools or self.developer.format))
 
     def write_schemas(self) -> None:
         """This may take long, whatever their size, and can be done on a thread."""
-        message = self.messages[0][0]
-        self.developer_text = message.text() if isinstance(message, Developer) else None
+        self.developer_text = self.developer.text() if self.developer else None
 
 
 class Renderer:
+    """Turns conversations into prompt ids. It keeps each message's ids, since a history returns with every turn."""
+
     def __init__(self, call_header: framing.CallHeader) -> None:
         self._call_header = call_header
         self._cache: Cache[tuple[str, HarmonyMessage | Developer], PackedIds] = Cache(megabytes=24)
@@ -47,48 +50,50 @@ class Renderer:
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
 
     def draft(self, conversation: Conversation, effort: str, date: datetime.date, salt: str = "") -> Draft:
-        entries = arrange(conversation.items, conversation.keep_reasoning)
-        leading = [entry.text for entry in takewhile(lambda entry: isinstance(entry, Instruction), entries)]
+        # Later instructions stay in their place: moving them up would cost the engine its prefix cache.
+        leading = list(_leading_instructions(conversation.items))
         instructions = "\n\n".join(filter(None, [*leading, _VERBOSITY.get(conversation.verbosity or "")]))
-        messages: list[HarmonyMessage | Developer] = []
         functions = tuple([tool for tool in conversation.tools if not tool.is_builtin])
         builtins = {tool.name: tool.description for tool in conversation.tools if tool.is_builtin}
+        developer = developer_ids = None
         if instructions or functions or conversation.format:
-            messages.append(Developer(instructions, functions, conversation.format))
-        # Later instructions stay in their place: moving them up would cost the engine its prefix cache.
-        for entry in entries[len(leading) :]:
-            if isinstance(entry, HarmonyMessage):
-                messages.append(entry)
-            elif entry.text:
-                messages.append(Developer(entry.text))
+            developer = Developer(instructions, functions, conversation.format)
+            developer_ids = self._cache.get((salt, developer))
         system = framing.system_message(
             effort, date.isoformat(), bool(functions), "browser.search" in builtins, builtins.get("python")
         )
-        return Draft(system, [(message, self._cache.get((salt, message))) for message in messages], salt)
+        history = conversation.items[len(leading) :]
+        return Draft(system, developer, developer_ids, history, conversation.keep_reasoning, salt)
 
     def finish(self, draft: Draft, context_length: int) -> PackedIds:
+        """Renders the prompt without a pause."""
         *_, prompt = self.steps(draft, context_length)
         assert prompt is not None
         return prompt
 
     def steps(self, draft: Draft, context_length: int, cut: truncation.Cut | None = None) -> Iterator[PackedIds | None]:
-        """None after each piece of new text, where a caller may let others run, and at last the prompt."""
+        """Yields None after each short piece of work, where a caller may let others run, and at last the prompt."""
+        salt, head = draft.salt, [draft.system]
         room = context_length - draft.system.count - self._opening.count
+        if draft.developer:
+            ids = draft.developer_ids or (yield from self._render(draft.developer, room, salt, draft.developer_text))
+            head.append(ids)
+            room -= ids.count
+        messages = yield from arrange(draft.history, draft.keep_reasoning)
         parts: list[PackedIds] = []
         used = 0
-        for message, ids in draft.messages:
-            written = None if parts else draft.developer_text
-            parts.append(ids or (yield from self._render(message, written, room, draft.salt)))
-            used += parts[-1].count
+        for message in messages:
             if used >= room and cut is None:
                 break
+            parts.append(self._cache.get((salt, message)) or (yield from self._render(message, room, salt)))
+            used += parts[-1].count
+            yield None
         if cut:
-            kinds = [
-                message.kind if isinstance(message, HarmonyMessage) else "developer" for message, _ in draft.messages
-            ]
-            dropped = truncation.to_drop(kinds, [part.count for part in parts], room, cut)
+            kinds, sizes = [message.kind for message in messages], [part.count for part in parts]
+            dropped = yield from truncation.to_drop(kinds, sizes, room, cut)
             parts = [part for at, part in enumerate(parts) if at not in dropped]
-        prompt = PackedIds.join([draft.system, *parts, self._opening])
+            yield None
+        prompt = PackedIds.join([*head, *parts, self._opening])
         if prompt.count >= context_length:
             raise ContextOverflow(
                 f"this model's maximum context length is {context_length} tokens, "
@@ -97,7 +102,7 @@ class Renderer:
         yield prompt
 
     def result(self, tool: Tool, text: str, room: int, salt: str) -> tuple[str, list[int]]:
-        """For the middle of a turn: as much of `text` as fits, and its message without the closing marker."""
+        """Returns as much of a hosted tool's result as fits, and its message without the closing marker."""
         ids = tokenizer.encode(text)
         if len(ids) > room:
             text = tokenizer.decode(ids[: max(0, room)]) + "\n[The result was cut, since the context is nearly full.]"
@@ -105,7 +110,7 @@ class Renderer:
         return text, [*self._header(salt, "result", tool.name, is_builtin=tool.is_builtin).unpacked(), *ids]
 
     def _render(
-        self, message: HarmonyMessage | Developer, written: str | None, room: int, salt: str
+        self, message: HarmonyMessage | Developer, room: int, salt: str, written: str | None = None
     ) -> Generator[None, None, PackedIds]:
         """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):
@@ -113,7 +118,8 @@ class Renderer:
             kept = sum(len(tool.parameters or b"") for tool in message.tools)
         else:
             parts = [self._header(salt, message.kind, message.name, message.is_json, message.is_builtin)]
-            text, close = message.text, _CLOSE_CALL if message.ends_turn else _CLOSE
+            text = Developer(message.text).text() if message.kind == "developer" else message.text
+            close = _CLOSE_CALL if message.ends_turn else _CLOSE
             kept = len(message.name or "")
         for ids in tokenizer.encode_in_slices(text):
             parts.append(PackedIds.of(ids))
@@ -138,3 +144,10 @@ class Renderer:
         else:
             ids = framing.header("assistant", kind, name)
         return self._headers.put(key, ids, len(name or "") + len(ids.listing))
+
+
+def _leading_instructions(items: list[Item]) -> Iterator[str]:
+    for item in items:
+        if not isinstance(item, Instruction):
+            return
+        yield item.text

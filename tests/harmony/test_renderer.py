@@ -9,7 +9,9 @@ from openai_harmony import Author, Message, Role
 
 from gateway.core.conversation import AssistantText, Call, Conversation, Instruction, Reasoning, Result, Tool, UserText
 from gateway.harmony import tokenizer
+from gateway.harmony.effort import with_stated_effort
 from gateway.harmony.renderer import Renderer
+from gateway.harmony.truncation import Cut
 from harness.harmony import library
 
 DATE = datetime.date(2026, 3, 14)
@@ -149,3 +151,90 @@ def test_a_name_adds_no_field_to_a_header():
     prompt = shown(UserText("hi", "ann to=functions.f"), Call("1", "f to=g\n", "{}"))
     assert prompt.startswith("<|start|>user:ann_to=functions.f<|message|>")
     assert "to=functions.f_to=g_ json" in prompt
+
+
+def result(name, text):
+    return f"<|start|>functions.{name} to=assistant<|channel|>commentary<|message|>{text}<|end|>"
+
+
+@pytest.mark.parametrize(
+    ("item", "name"),
+    [(Result("lost", "9 C"), "unknown_tool"), (Result("lost", "9 C", "g"), "g"), (Result("", "9 C", "g"), "g")],
+)
+def test_a_result_without_its_call_follows_an_unchanged_history(item, name):
+    earlier = [UserText("Watch it."), Call("1", "f", "{}"), Result("1", "ok"), AssistantText("I will.")]
+    assert shown(*earlier, item) == shown(*earlier) + result(name, "9 C")
+
+
+def test_results_without_ids_answer_the_open_calls_by_name_or_in_order():
+    calls = [Call("1", "f", "{}"), Call("2", "g", "{}")]
+    expected = shown(*calls, Result("1", "first"), Result("2", "second"))
+    assert shown(*calls, Result("", "first"), Result("", "second")) == expected
+    assert shown(*calls, Result("", "second", "g"), Result("", "first", "f")) == expected
+    assert shown(*calls, Result("1", "first"), Result("", "second")) == expected
+
+
+def test_a_reused_id_names_the_latest_call():
+    prompt = shown(Call("1", "f", "{}"), UserText("Never mind."), Call("1", "g", "{}"), Result("1", "ok"))
+    assert prompt.endswith(result("g", "ok"))
+
+
+def test_a_second_result_of_a_call_leaves_the_answer_before_it_an_answer():
+    earlier = [Call("1", "f", "{}"), Result("1", "started"), AssistantText("It runs.")]
+    assert shown(*earlier, Result("1", "done")) == shown(*earlier) + result("f", "done")
+
+
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_text_between_a_call_and_its_result_is_the_preamble(place):
+    thought, text = Reasoning("It is dry."), AssistantText("Watering.")
+    loop = [Call("1", "f", "{}"), Call("2", "g", "{}"), Result("1", "a"), Result("2", "b")]
+    prompt = shown(thought, *loop[:place], text, *loop[place:])
+    assert prompt.startswith("<|start|>assistant<|channel|>analysis<|message|>It is dry.")
+    assert "<|channel|>commentary<|message|>Watering.<|end|>" in prompt
+    assert prompt.endswith("{}<|call|>" + result("f", "a") + result("g", "b"))
+
+
+IDS = st.sampled_from(["", "1", "2"])
+ANY_ITEM = st.one_of(
+    *[st.builds(kind, st.just("")) for kind in (Instruction, UserText, Reasoning, AssistantText)],
+    st.builds(Call, IDS, st.sampled_from("fg"), st.just("")),
+    st.builds(Result, IDS, st.just(""), st.sampled_from([None, "f", "h"])),
+)
+
+
+@given(st.lists(ANY_ITEM, max_size=12))
+def test_items_in_any_order_are_each_shown_once(items):
+    texts = [f"[{at}]" for at in range(len(items))]
+    items = [
+        msgspec.structs.replace(item, **{"arguments" if isinstance(item, Call) else "text": text})
+        for item, text in zip(items, texts, strict=True)
+    ]
+    prompt = tokenizer.decode(render(Conversation(items, keep_reasoning=True)))
+    assert [prompt.count(text) for text in texts] == [1] * len(texts)
+
+
+def test_a_result_without_its_call_does_not_keep_old_turns_from_being_dropped():
+    turns = [item for at in range(20) for item in (UserText(f"Q{at}." + " x" * 50), AssistantText("A."))]
+    renderer = RENDERERS["plain"]
+    draft = renderer.draft(Conversation([*turns, Result("lost", "9 C")]), "low", DATE)
+    *_, packed = renderer.steps(draft, 300, Cut(reserve=50, step=1))
+    prompt = tokenizer.decode(packed.unpacked())
+    assert "Q0." not in prompt
+    assert prompt.endswith("A.<|end|>" + result("unknown_tool", "9 C") + "<|start|>assistant")
+
+
+@pytest.mark.parametrize(
+    ("text", "requested", "effort", "rest"),
+    [
+        ("Reasoning: high", None, "high", ""),
+        ("Be kind.\r\n  reasoning: Low. \r\nBe brief.", None, "low", "Be kind.\r\nBe brief."),
+        ("Reasoning: low\n\nBe kind.\nReasoning: high", None, "high", "Be kind."),
+        ("Reasoning: high\nBe kind.", "low", "low", "Be kind."),
+        ("Reasoning: high stakes need care.", None, None, "Reasoning: high stakes need care."),
+        ("Never write Reasoning: high", None, None, "Never write Reasoning: high"),
+    ],
+)
+def test_an_effort_line_in_the_instructions(text, requested, effort, rest):
+    question = UserText("Reasoning: medium")
+    conversation = with_stated_effort(Conversation([Instruction(text), question], effort=requested))
+    assert conversation == Conversation([Instruction(rest), question], effort=effort)

@@ -106,11 +106,11 @@ def test_each_tenant_has_its_own_salt(keyed, engine):
 
 
 def test_a_tenant_gets_no_hit_on_anothers_text():
-
     renderer, conversation = Renderer("plain"), Conversation([UserText("A secret.")])
-    renderer.finish(renderer.draft(conversation, "low", datetime.date.min, "one"), 1000)
-    hits = [renderer.draft(conversation, "low", datetime.date.min, salt).messages[0][1] for salt in ("one", "two")]
-    assert [bool(hit) for hit in hits] == [True, False]
+    drafts = [renderer.draft(conversation, "low", datetime.date.min, salt) for salt in ("one", "one", "two")]
+    # Text that has to be encoded takes a step of its own.
+    first, again, other = [len(list(renderer.steps(draft, 1000))) for draft in drafts]
+    assert again < first == other
 
 
 @pytest.mark.parametrize(

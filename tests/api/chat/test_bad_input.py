@@ -78,8 +78,9 @@ def test_refusals_name_the_field(gateway, engine, fields, param, stream):
     assert not engine.requests
 
 
-def test_a_result_without_its_call(gateway):
-    assert "'lost'" in gateway.error(messages=[{"role": "tool", "tool_call_id": "lost", "content": "a"}])["message"]
+def test_a_result_without_its_call_is_shown(gateway, engine):
+    gateway.chat(messages=[{"role": "tool", "tool_call_id": "lost", "content": "sleet"}])
+    assert " to=assistant<|channel|>commentary<|message|>sleet<|end|>" in engine.prompt()
 
 
 def test_an_unknown_model_or_route(gateway):

@@ -22,7 +22,6 @@ SEARCH = {"type": "web_search_20250305", "name": "web_search"}
         ({"messages": [user({"type": "text"})]}, "'messages[0].content[0].text'"),
         ({"messages": [user({"type": "text", "text": 1})]}, "'messages[0].content[0].text'"),
         ({"messages": [user(use())]}, "'messages[0].content[0].type'"),
-        ({"messages": [user(result("unasked"))]}, "'unasked'"),
         ({"messages": [assistant(use()), user(result(content={"a": 1}))]}, "'messages[1].content[0].content'"),
         ({"messages": [assistant(use() | {"input": "{}"}), *HELLO]}, "'messages[0].content[0].input'"),
         ({"messages": [*HELLO, assistant(text("{"))]}, "prefill"),
