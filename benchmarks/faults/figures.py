@@ -27,15 +27,15 @@ class Figures:
 
     @property
     def growth(self):
-        first, *later = self.megabytes_by_round
-        return later[-1] / first - 1 if later else None
+        first, *_, last = self.megabytes_by_round
+        return last / first - 1
 
     def breaches(self):
         checks = {
             "wrong replies": self.wrong,
             "errors": self.errors,
             "lost responses": self.lost,
-            "memory grew": (self.growth or 0) > MOST_GROWTH,
+            "memory grew": self.growth > MOST_GROWTH,
             "a fault met no request": not (self.failovers and all(self.faults[name] for name in FAULTS)),
         }
         return [name for name, is_breached in checks.items() if is_breached]
@@ -52,7 +52,7 @@ class Figures:
             "Failovers": self.failovers,
             "Lost": f"{self.lost} of {self.read_back} acknowledged",
             "MB after each minute": minutes or "the run was shorter",
-            "Growth after round 1": "needs two rounds" if self.growth is None else f"{self.growth:+.1%}",
+            "Growth after round 1": f"{self.growth:+.1%}",
             "Breaches": ", ".join(self.breaches()) or "none",
         }
         return "\n".join(f"{name:24}{value}" for name, value in rows.items())

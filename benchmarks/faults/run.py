@@ -29,6 +29,20 @@ class Scale:
     background_share: float = 0.04
 
 
+# Two rounds, since memory is measured from the end of the first.
+QUICK = Scale(
+    streams=48,
+    rounds=2,
+    round_seconds=5,
+    words=20,
+    seconds_a_token=0.02,
+    ramp_seconds=1,
+    stall_seconds=2,
+    outage_seconds=2,
+    background_share=0.25,
+)
+
+
 def run(postgres, scale):
     allow_many_files()
     figures = Figures()
@@ -39,8 +53,8 @@ def run(postgres, scale):
 
 
 async def _drive(cluster, scale, figures):
-    connector, patience = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout()
-    async with aiohttp.ClientSession(cluster.steady.url, connector=connector, timeout=patience) as http:
+    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout()
+    async with aiohttp.ClientSession(cluster.steady.url, connector=connector, timeout=timeout) as http:
         load = Load(http, cluster, scale, figures)
         schedule = Schedule(cluster, load, scale, figures)
         await load.measure_prompt()

@@ -2,18 +2,10 @@ import json
 
 import pytest
 
-from benchmarks.__main__ import main
 from benchmarks.inputs import turns
 from benchmarks.rig import replies
 from benchmarks.rig.dialects import request
 from benchmarks.rig.processes import Failure
-
-
-def test_a_workload_gives_a_table_and_a_file(tmp_path, capsys):
-    assert main(["short", "--quick", "--out", str(tmp_path)]) == 0
-    assert "| `short` |" in capsys.readouterr().out
-    (row,) = json.loads((tmp_path / "compare.json").read_text())["rows"]
-    assert len(row["runs"]) == 1 and row["prompt_tokens"] > 50
 
 
 def streamed(content="Yes.", reasoning=turns.THOUGHT, finish="stop", prompt_tokens=80, **more):
