@@ -1,4 +1,4 @@
-"""Flags, environment variables and the TOML file, which count in that order, as settings or as a clear message."""
+"""Reads the settings from flags, environment variables and the TOML file, which count in that order."""
 
 import difflib
 import os
@@ -7,21 +7,23 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
-from gateway.config import ENV_PREFIX, FLAGS, TABLES, Settings
+from gateway.config.settings import ENV_PREFIX, FLAGS, TABLES, Settings
+from gateway.config.variables import Expander
 from gateway.core.errors import StartError
 
 
 def load_settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
-    variables = [name for name in os.environ if name.upper().startswith(ENV_PREFIX)]
-    known = [ENV_PREFIX + name.upper() for name in (*FLAGS, "config")]
-    _refuse_unknown((name.upper() for name in variables), known, "environment variable")
-    from_file = _read(file) if file else {}
-    from_environment = EnvSettingsSource(Settings)()
+    """Raises StartError with a message that names the mistake and where it is."""
+    from_file, used_in_file = {}, set[str]()
+    if file:
+        expander = Expander(file)
+        from_file, used_in_file = expander.expand(_read(file)), expander.used
+    from_environment = _from_environment(used_in_file)
     try:
         return Settings(**{**from_file, **from_environment, **flags})
     except ValidationError as error:
@@ -44,6 +46,16 @@ def load_settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
         elif name in from_environment:
             place = ENV_PREFIX + name.upper()
         raise StartError(f"bad value for {place}: {reason}") from None
+
+
+def _from_environment(used_in_file: set[str]) -> dict[str, Any]:
+    variables = [name.upper() for name in os.environ if name not in used_in_file]
+    known = [ENV_PREFIX + name.upper() for name in (*FLAGS, "config")]
+    _refuse_unknown((name for name in variables if name.startswith(ENV_PREFIX)), known, "environment variable")
+    return {
+        name: value.split(",") if get_origin(Settings.model_fields[name].annotation) is list else value
+        for name, value in EnvSettingsSource(Settings)().items()
+    }
 
 
 def _advice(key: str, value: object) -> str:

@@ -7,7 +7,18 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from gateway.config.values import Certificates, Count, Duration, EngineKind, EngineUrl, Key, Name, Several, WebUrl
+from gateway.config.values import (
+    Certificates,
+    Count,
+    Duration,
+    EngineKind,
+    EngineUrl,
+    Key,
+    Name,
+    Several,
+    SeveralTexts,
+    WebUrl,
+)
 
 McpName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
@@ -27,6 +38,8 @@ class _EngineOptions(_Table):
 
 
 class EngineSettings(_EngineOptions):
+    """Says where one engine is, and what to assume about it in place of detection."""
+
     url: EngineUrl
 
 
@@ -35,6 +48,8 @@ def _as_table(engine: Any) -> Any:
 
 
 class ModelSettings(_EngineOptions):
+    """A `[models.NAME]` table lists a model's engines, and the options that they share."""
+
     backend: Annotated[Several[Annotated[EngineSettings, BeforeValidator(_as_table)]], Field(min_length=1)]
     aliases: Several[Name] = []
 
@@ -50,8 +65,9 @@ def _digest(text: str) -> str:
 
 
 class KeySettings(_Table):
-    # A comma may be part of a key.
-    key: Annotated[list[Key], BeforeValidator(lambda key: [key] if isinstance(key, str) else key)] = []
+    """A `[keys.NAME]` table names a client's key, and says what it may use and how much."""
+
+    key: SeveralTexts[Key] = []
     key_sha256: Several[Annotated[str, AfterValidator(_digest)]] = []
     # Whose stored data the key sees, in place of its name's.
     owner: Annotated[str, Field(pattern=r"^[ -~]*$")] | None = None
@@ -79,6 +95,8 @@ def _words(command: Any) -> Any:
 
 
 class McpSettings(_Table):
+    """An `[mcp.NAME]` table says how to reach or start an MCP server, whose tools the gateway runs."""
+
     url: WebUrl | None = None
     headers: dict[Key, Annotated[str, Field(pattern=r"^[ -~]*$")]] = {}
     command: Annotated[list[str], BeforeValidator(_words)] = []

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have, in every form that people write them."""
+"""The types of the settings' values. Each accepts the forms in which people write it."""
 
 import re
 import ssl
@@ -64,8 +64,14 @@ def _store_location(value: Any) -> Any:
     return Path(path).expanduser().absolute()
 
 
-def _comma_separated(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _no_commas(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError('commas separate values only in a variable; repeat the flag, or write a list: ["a", "b"]')
+    return value
 
 
 def _no_boolean(value: Any) -> Any:
@@ -81,10 +87,12 @@ Number = Annotated[int, BeforeValidator(_no_boolean)]
 Count = Annotated[Number, Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_no_boolean), Field(ge=0, le=1_000_000)]
 Duration = Annotated[Seconds, Field(gt=0)]
-Several = Annotated[list[T], NoDecode, BeforeValidator(_comma_separated)]
+# A list, or one value alone. A comma may be part of a key or an argument; in a name or an address it is a mistake.
+SeveralTexts = Annotated[list[T], NoDecode, BeforeValidator(_as_list)]
+Several = Annotated[SeveralTexts[T], BeforeValidator(_no_commas)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
-EngineUrl = Annotated[WebUrl, AfterValidator(_engine_url)]
+EngineUrl = Annotated[WebUrl, BeforeValidator(_no_commas), AfterValidator(_engine_url)]
 EngineKind = Literal["vllm", "sglang", "llamacpp"]
-Origin = Annotated[str, AfterValidator(_origin)]
+Origin = Annotated[str, BeforeValidator(_no_commas), AfterValidator(_origin)]
 Certificates = Annotated[FilePath, AfterValidator(_certificates)]
 StoreLocation = Annotated[Path | str | None, BeforeValidator(_store_location)]

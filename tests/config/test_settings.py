@@ -36,6 +36,27 @@ def test_flags_beat_the_environment_which_beats_the_file(load):
     assert settings.api_key == ["a", "b"]
 
 
+def test_only_a_variable_is_split_at_commas(load):
+    secret = "x" * 32 + ",y"
+    settings = load(f"demo = true\napi_key = 'a,long-secret'\nllama_arg = '3,1'\nold_secret = '{secret}'")
+    assert (settings.api_key, settings.llama_arg, settings.old_secret) == (["a,long-secret"], ["3,1"], [secret])
+    assert load(flags={"api_key": ["a,b"]}).api_key == ["a,b"]
+    assert load("", BACKEND="http://a, http://b").backend == ["http://a", "http://b"]
+
+
+def test_variables_are_expanded_in_every_string_of_the_file(load):
+    text = """port = "${HARMONY_GATEWAY_MY_PORT}"
+        api_key = ["${HARMONY_GATEWAY_ONE}", "pa$$word", "$${HARMONY_GATEWAY_ONE}"]
+        [models.m]
+        backend = [{ url = "http://engine:${HARMONY_GATEWAY_MY_PORT}" }]
+        [mcp.m]
+        command = "server --name ${HARMONY_GATEWAY_WORDS}" """
+    settings = load(text, MY_PORT="9", ONE="a,${B}", WORDS="it's one")
+    assert (settings.port, settings.api_key) == (9, ["a,${B}", "pa$$word", "${HARMONY_GATEWAY_ONE}"])
+    assert settings.models["m"].backend[0].url == "http://engine:9"
+    assert settings.mcp["m"].command == ["server", "--name", "it's one"]
+
+
 def test_a_file_as_windows_saves_it(load):
     assert load("\ufeffdemo = true\r\nport = '9'\r\napi_key = 'k'\r\n") == load(
         "demo = true\nport = 9\napi_key = ['k']"
@@ -50,6 +71,15 @@ def test_a_file_as_windows_saves_it(load):
         ({"text": "demo = true\nport = "}, "line 2|end of document"),
         ({"text": "demo = true".encode("utf-16")}, "not UTF-8"),
         ({"text": "demo =\u00a0true"}, "column 7.*no-break space"),
+        ({"text": "[keys.k]\nkey = '${NO_SUCH_NAME}'"}, "keys.k.key in .* NO_SUCH_NAME, which is unset"),
+        ({"text": "api_key = 'k${HARMONY_GATEWAY_K}'", "K": ""}, "HARMONY_GATEWAY_K, which is unset or empty"),
+        ({"text": "api_key = '${KEY:-secret}'"}, "api_key in .* not of the form"),
+        ({"text": "api_key = '${KEY'"}, "api_key in .* not of the form"),
+        ({"text": "api_key = ['$GATEWAY_KEY']"}, "api_key in .* without braces"),
+        ({"text": "demo = true\n[mcp.m]\ncommand = 'a \"b'"}, "mcp.m.command in .*closing quotation"),
+        ({"text": "backend = 'http://a,http://b'"}, "backend in .*write a list"),
+        ({"text": "", "flags": {"backend": ["http://a,http://b"]}}, "--backend: .*repeat the flag"),
+        ({"text": "demo = true\n[keys.k]\nkey = 'x'\nmodels = 'a,b'"}, "keys.k.models in .*write a list"),
         ({"PROT": "1"}, "HARMONY_GATEWAY_PROT .did you mean HARMONY_GATEWAY_PORT"),
         ({"PORT": "high"}, "bad value for HARMONY_GATEWAY_PORT"),
         ({"flags": {"call_header": "x"}}, "--call-header: .*'plain'"),
