@@ -1,4 +1,4 @@
-"""The system message, the developer message's text and the headers: the layouts, filled in."""
+"""Fills in the layouts of the system message, the developer message's text and the headers."""
 
 import functools
 import re
@@ -13,18 +13,18 @@ from gateway.harmony.layouts import GAPS, JSON_CONSTRAINT, Layout, layouts
 CallHeader = Literal["plain", "constrain", "recipient-first"]
 
 _GAP = re.compile(f"[{GAPS}]")
-_ABOUT_CHARS = 8000
+_DESCRIPTION_CHARS = 8000
 
 
 @functools.lru_cache(maxsize=64)
 def system_message(effort: str, date: str, has_tools: bool, has_browser: bool, python: str | None) -> PackedIds:
     """`python` is that tool's description, or empty for the usual one. It is the operator's text, not a user's."""
     layout = layouts().systems[effort, has_tools, has_browser, python and GAPS[1]]
-    return _ids(layout, date, python and python[:_ABOUT_CHARS])
+    return _ids(layout, date, python and python[:_DESCRIPTION_CHARS])
 
 
 def developer_text(instructions: str, tools: Sequence[tuple[str, str, str | None]]) -> str:
-    """The body of a developer message. A tool is its name, its description and the type of its parameters."""
+    """Writes a developer message's body. A tool is its name, its description and the type of its parameters."""
     known = layouts()
     sections = [_filled(known.instructions, instructions)] if instructions else []
     outlines = []
@@ -54,7 +54,7 @@ def result_header(name: str, is_builtin: bool) -> PackedIds:
 
 
 def _address(name: str, is_builtin: bool) -> tuple[str, str]:
-    """A tool's name in a header, and its channel."""
+    """Returns a tool's name in a header, and its channel."""
     return (name, "analysis") if is_builtin else (f"functions.{_as_name(name)}", "commentary")
 
 
@@ -67,8 +67,12 @@ def _header(
     role: str, name: str | None, channel: str | None, recipient: str | None = None, content_type: str | None = None
 ) -> PackedIds:
     fields = (name, channel, recipient, content_type)
-    a, b, c, d = (gap if field else None for field, gap in zip(fields, GAPS, strict=True))
-    return _ids(layouts().headers[role, a, b, c, JSON_CONSTRAINT if content_type == JSON_CONSTRAINT else d], *fields)
+    name_gap, channel_gap, recipient_gap, type_gap = (
+        gap if field else None for field, gap in zip(fields, GAPS, strict=True)
+    )
+    # The constraint holds a marker, so it has layouts of its own.
+    type_gap = JSON_CONSTRAINT if content_type == JSON_CONSTRAINT else type_gap
+    return _ids(layouts().headers[role, name_gap, channel_gap, recipient_gap, type_gap], *fields)
 
 
 def _ids(layout: Layout, *texts: str | None) -> PackedIds:

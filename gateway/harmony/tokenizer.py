@@ -1,4 +1,4 @@
-"""Text to ids and back. Text never becomes a special token, whatever it spells."""
+"""Turns text into ids and back. Text never becomes a special token, whatever it spells."""
 
 import binascii
 import functools
@@ -24,7 +24,7 @@ _loading = threading.Lock()
 
 @functools.cache
 def spellings() -> tuple[bytes, "array[int]"]:
-    """The bytes of all ordinary tokens in a row, and where each begins. As 200,000 objects they would take 10 MB."""
+    """Returns the bytes of all ordinary tokens in a row, and where each begins. As objects they would take 10 MB."""
     text, starts = bytearray(), array("I", [0])
     with VOCABULARY_FILE.open("rb") as lines:
         # The file is in rank order.
@@ -72,6 +72,7 @@ def encode(text: str) -> list[int]:
 
 
 def spell(token: int) -> bytes:
+    """Returns a token's bytes, which need not be whole characters."""
     text, starts = spellings()
     return text[starts[token] : starts[token + 1]] if 0 <= token < FIRST_SPECIAL else spelling(token).encode()
 

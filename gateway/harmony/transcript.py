@@ -1,4 +1,4 @@
-"""Ids as a person reads them, message by message, and back."""
+"""Lays ids out for a person to read, message by message, and reads such text back."""
 
 import re
 from collections.abc import Sequence
@@ -11,12 +11,16 @@ from gateway.harmony.markers import CHANNEL, END, FIRST_SPECIAL, MESSAGE, START,
 
 
 class Part(Struct):
+    """This is one marker, or the text between two."""
+
     text: str
     # Text that only spells a marker is not one.
     is_marker: bool
 
 
-class Passage(Struct):
+class TranscriptMessage(Struct):
+    """Holds one message as it was written, with its header and markers."""
+
     role: str
     channel: str | None
     # Its place among the ids, and its length.
@@ -25,21 +29,22 @@ class Passage(Struct):
     parts: list[Part]
 
 
-def passages(ids: Sequence[int]) -> list[Passage]:
+def split_messages(ids: Sequence[int]) -> list[TranscriptMessage]:
     """Output begins after `<|start|>assistant`, so its first message names no role."""
     # A message also begins after `<|end|>`, where the model left its `<|start|>` out.
     borders = (at + (token == END) for at, token in enumerate(ids) if token in (START, END))
     starts = sorted({0, *borders, len(ids)})
-    return [_passage(ids[start:end], start) for start, end in pairwise(starts)]
+    return [_message(ids[start:end], start) for start, end in pairwise(starts)]
 
 
-def _passage(ids: Sequence[int], start: int) -> Passage:
+def _message(ids: Sequence[int], start: int) -> TranscriptMessage:
     parts: list[Part] = []
     for is_marker, group in groupby(ids, lambda token: not 0 <= token < FIRST_SPECIAL):
         run = list(group)
         parts += [Part(spelling(token), True) for token in run] if is_marker else [Part(tokenizer.decode(run), False)]
     header = ids[: ids.index(MESSAGE)] if MESSAGE in ids else ids
-    return Passage(_word_after(START, header) or "assistant", _word_after(CHANNEL, header), start, len(ids), parts)
+    role = _word_after(START, header) or "assistant"
+    return TranscriptMessage(role, _word_after(CHANNEL, header), start, len(ids), parts)
 
 
 def _word_after(marker: int, header: Sequence[int]) -> str | None:
@@ -50,7 +55,7 @@ def _word_after(marker: int, header: Sequence[int]) -> str | None:
 
 
 def ids_of_spelled(text: str) -> list[int]:
-    """For output that a person has pasted: here, unlike in a request, a spelled marker is the marker."""
+    """Reads output that a person has pasted. Here, unlike in a request, a spelled marker is the marker."""
     markers = {spelling(marker): marker for marker in range(FIRST_SPECIAL, VOCABULARY_SIZE)}
     pieces = re.split(r"(<\|\w+\|>)", text)
     return [token for piece in pieces for token in ([markers[piece]] if piece in markers else tokenizer.encode(piece))]

@@ -6,11 +6,11 @@ from typing import Any
 from gateway.core.events import REPAIR_NOTES, Repair
 from gateway.core.token_ids import PackedIds
 from gateway.harmony import tokenizer
-from gateway.harmony.transcript import passages
+from gateway.harmony.transcript import split_messages
 
 
 def shown(ids: Sequence[int]) -> dict[str, Any]:
-    return {"text": tokenizer.decode(ids), "token_ids": ids, "tokens": len(ids), "messages": passages(ids)}
+    return {"text": tokenizer.decode(ids), "token_ids": ids, "tokens": len(ids), "messages": split_messages(ids)}
 
 
 def shown_prompt(prompt: PackedIds) -> dict[str, Any]:
