@@ -5,7 +5,7 @@ import gc
 import statistics
 import time
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 import msgspec
 
@@ -22,6 +22,7 @@ from harness.script import MODEL
 _MB = 2**20
 _STREAMS = 1000
 _COLD_TOKENS = 120_000
+_MESSAGES = 15_000
 _PACE = 0.005
 # The large prompts go to an engine of their own, so that only the gateway can hold the other streams up.
 _TWO_MODELS = site.Setup(engines=2, config=f'[models."{MODEL}"]\nbackend = "{{0}}"\n[models.other]\nbackend = "{{1}}"')
@@ -98,10 +99,15 @@ def _first_text(reply, word):
 
 async def stall(options):
     texts, tools, figures = Texts(), turns.tools(20), []
+    numbers = count(step=_MESSAGES)
     cold = {"model": "other", "least_prompt_tokens": _COLD_TOKENS * 0.98}
 
     def history():
         return turns.history(texts.salt(), [texts.code(_COLD_TOKENS // 80) for _ in range(80)])
+
+    def short_messages():
+        start = next(numbers)
+        return [{"role": ("assistant", "user")[at % 2], "content": str(start + at)} for at in range(_MESSAGES)]
 
     prompts = {
         "no other request": lambda: None,
@@ -109,6 +115,7 @@ async def stall(options):
         "as many of Chinese": lambda: request("chat", texts.chinese(_COLD_TOKENS), **cold),
         "as many in 80 tool results": lambda: request("chat", history(), tools=tools, **cold),
         "the same through Responses": lambda: request("responses", history(), tools=tools, **cold),
+        f"{_MESSAGES:,} new short messages": lambda: request("chat", short_messages(), model="other"),
     }
     async with site.gateway(options.command, _TWO_MODELS) as client:
         client.say(turns.answer(texts.english(160), reasoning=""), pace=_PACE)

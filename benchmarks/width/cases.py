@@ -33,6 +33,8 @@ _arguments = _kind(features.arguments, 3000, "tokens out", "token", 1)
 _json_answer = _kind(features.json_answer, 3000, "tokens out", "token", 1)
 _stopped = _kind(features.stopped_output, 3000, "tokens out", "token", 1)
 _stop_strings = _kind(features.stop_strings, 6, "stop strings", "string", 2)
+_long_stops = _kind(features.long_stop_strings, 1000, "tokens out", "token", 1)
+_long_stops_n = _kind(features.choices_with_long_stop_strings, 12, "choices", "choice", 1)
 _choices = _kind(features.choices, 2, "choices", "choice", 3)
 _prompt = _kind(features.prompt, 12_000, "tokens in", "token", 2)
 _history = _kind(features.history, 100, "calls", "call", 2)
@@ -78,6 +80,8 @@ WORKLOADS = {
     "logprobs:llamacpp": _output(_LLAMA, **_CHAT_SCORED),
     "stop_output": _stopped(),
     "stop_strings": _stop_strings(),
+    "stop_strings_long": _long_stops(),
+    "stop_strings_long_n": _long_stops_n(),
     "n": _choices(),
     "n_whole": _choices(stream=False),
     **{f"prompt:{dialect}": _prompt(dialect=dialect) for dialect in (*_DIALECTS, "websocket")},

@@ -12,6 +12,7 @@ from harness.harmony import json_format
 
 _BRIEF = "Very well."
 _TURN_TOKENS = 60
+_LONG_STOPS = ["a" * 1023 + "b", *(f"a{number}".ljust(1024, "#") for number in range(63))]
 
 
 @dataclass
@@ -74,6 +75,19 @@ async def _stopped(run, stops, tokens):
     strings = [*(f" {words[number % len(words)]} #{number}#" for number in range(stops - 1)), "<END>"]
     run.client.say(turn := turns.answer(run.texts.english(tokens) + ".", after_stop="<END> And more."))
     return await run.client.measure([request("chat", "Go on.", stop=strings)] * run.requests), len(turn.ids)
+
+
+async def long_stop_strings(run):
+    """As many and as long as a request may bring. The answer is always one character short of matching one."""
+    run.client.say(turn := turns.answer("a" * 8 * run.size))
+    sample = await run.client.measure([request("chat", "Go on.", stop=_LONG_STOPS)] * run.requests)
+    return sample, len(turn.ids) * run.requests
+
+
+async def choices_with_long_stop_strings(run):
+    run.client.say(turns.answer(_BRIEF))
+    sample = await run.client.measure([request("chat", "Go on.", stop=_LONG_STOPS, n=run.size)] * run.requests)
+    return sample, run.size * run.requests
 
 
 async def choices(run, stream=True):
