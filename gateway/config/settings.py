@@ -93,7 +93,9 @@ class Settings(BaseSettings):
     store: StoreLocation = Field(None, repr=False)
     """A SQLite file or a postgresql:// URL. By default a file in the user's data folder."""
     retention_days: Duration = 30
-    """How long responses and conversations are kept."""
+    """How long responses are kept."""
+    conversation_retention_days: Duration | None = None
+    """How long a conversation is kept after its last change. By default, until it is deleted."""
     secret: Secret | None = Field(None, repr=False)
     """The server secret, 32 characters or more. Needed with PostgreSQL; with SQLite a file holds one."""
     old_secret: SeveralTexts[Secret] = Field([], repr=False)

@@ -17,6 +17,8 @@ SCHEMA_NODES = 200_000
 # Of their text and the tools' descriptions, counted again wherever it is repeated.
 SCHEMA_BYTES = 4 * 2**20
 COUNTED_TOKENS = 2_000_000
+# Loaded from the store, for a chain of responses and again for a conversation.
+STORED_ITEMS, STORED_BYTES = 100_000, 2 * BODY_BYTES
 BACKGROUND_RESPONSES = 1024
 # Open on one WebSocket, and again for the responses that it remembers.
 SOCKET_REQUESTS, SOCKET_BYTES = 32, 2 * BODY_BYTES

@@ -1,4 +1,4 @@
-"""Authenticated encryption under the server secret. What is sealed for one owner and purpose opens for no other."""
+"""Authenticated encryption under the server secret. Data for one owner and purpose decrypts for no other."""
 
 import base64
 import contextlib
@@ -17,42 +17,42 @@ _BLOB_PREFIX = "hg1."
 
 
 class Cipher:
-    """The first secret seals; all of them open."""
+    """Encrypts with the first of the server secrets, and decrypts with any of them."""
 
     def __init__(self, server_secrets: Sequence[str]) -> None:
         # Copying a keyed state costs a fraction of keying a new one.
         self._keyed = [hmac.new(secret.encode(), digestmod="sha256") for secret in server_secrets]
 
     def derive(self, *context: str) -> list[bytes]:
-        """256 bits for this context, from each secret."""
+        """Returns 256 bits for this context from each secret. Stored data depends on the exact words of a context."""
         label = "\0".join(context).encode()
         states = [keyed.copy() for keyed in self._keyed]
         for state in states:
             state.update(label)
         return [state.digest() for state in states]
 
-    def seal(self, data: bytes, *context: str) -> bytes:
+    def encrypt(self, data: bytes, *context: str) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + AESGCM(self.derive("key", *context)[0]).encrypt(nonce, data, None)
 
-    def open(self, sealed: bytes, *context: str) -> bytes | None:
+    def decrypt(self, ciphertext: bytes, *context: str) -> bytes | None:
         for key in self.derive("key", *context):
             with contextlib.suppress(InvalidTag, ValueError):
-                return AESGCM(key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+                return AESGCM(key).decrypt(ciphertext[:_NONCE_BYTES], ciphertext[_NONCE_BYTES:], None)
         return None
 
     def to_blob(self, data: bytes, purpose: str, owner: str) -> str:
-        """For a client to keep."""
-        return _BLOB_PREFIX + base64.urlsafe_b64encode(self.seal(data, purpose, owner)).decode()
+        """Encrypts data into a string for a client to keep."""
+        return _BLOB_PREFIX + base64.urlsafe_b64encode(self.encrypt(data, purpose, owner)).decode()
 
     def from_blob(self, blob: str, purpose: str, owner: str) -> bytes | None:
         try:
-            return self.open(base64.urlsafe_b64decode(blob.removeprefix(_BLOB_PREFIX)), purpose, owner)
+            return self.decrypt(base64.urlsafe_b64decode(blob.removeprefix(_BLOB_PREFIX)), purpose, owner)
         except ValueError:
             return None
 
     def text_in(self, blob: str | None, purpose: str, owner: str) -> str:
-        """Empty if it does not open: clients return any blob unread, so one from another server is no error."""
+        """Returns "" for a blob that does not decrypt: clients return any blob unread, also another server's."""
         return (self.from_blob(blob, purpose, owner) or b"").decode() if blob else ""
 
 

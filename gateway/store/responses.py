@@ -1,31 +1,39 @@
-"""Stored responses. To the store a response is JSON with an `id`, a `status` and an `output` list."""
+"""Stored responses. To the store a response is a JSON object with an `id`, a `status` and an `output` list."""
 
 import asyncio
 import time
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, func, select
 
-from gateway.core.errors import InvalidRequest, NotFound, PreviousResponseNotFound
-from gateway.store import conversations as conversation_rows
-from gateway.store import items as item_lists
+from gateway.core.errors import NotFound, StoreUnavailable
+from gateway.store import chains, events, items
+from gateway.store.calls import CallStore
+from gateway.store.conversations import Conversations
 from gateway.store.database import Database
-from gateway.store.items import Json, PageRequest, visible
-from gateway.store.tables import conversations, events, items, responses, sealed_reasoning
+from gateway.store.encryption import Cipher
+from gateway.store.events import EventRun
+from gateway.store.items import Json, PageRequest
+from gateway.store.sql import has_id, in_batches
+from gateway.store.tables import call_records, conversations, event_runs, list_items, responses
 
 RUNNING = "in_progress"
+DIED = {"code": "server_error", "message": "The gateway process that ran this response ended before it was complete."}
 LEASE_SECONDS = 10
 _GRACE_SECONDS = 3
+# For this long after a commit, the store is taken to be writable without asking it.
+_TRUST_SECONDS = 0.25
 
-_DIED = {"code": "server_error", "message": "The gateway process that ran this response ended before it was complete."}
-_EVENT_RUNS_AT_ONCE = 50
+_INSERT = responses.insert()
+_END = responses.update().where(responses.c.id == bindparam("response_id"), responses.c.status == RUNNING)
+_DELETE_PROBE = responses.delete().where(responses.c.id == bindparam("id"))
+_PROBE = {"id": "", "owner": "", "status": "", "body": b"", "expires_at": 0}
 
 
-class Origin(Struct, frozen=True):
-    """Whose a response is, and what it was made from."""
+class ResponseSource(Struct, frozen=True):
+    """Says whose a response is, and what it was made from."""
 
     owner: str
     inputs: Sequence[Json]
@@ -36,122 +44,147 @@ class Origin(Struct, frozen=True):
     conversation_items: int | None = None
 
 
+Origin = ResponseSource
+
+
 class Responses:
-    def __init__(self, database: Database, retention_seconds: float) -> None:
+    """Keeps each response for `retention_seconds`, with its input and output items."""
+
+    def __init__(
+        self,
+        database: Database,
+        cipher: Cipher,
+        conversations: Conversations,
+        calls: CallStore,
+        retention_seconds: float,
+    ) -> None:
         self._database = database
+        self._cipher = cipher
+        self._conversations = conversations
+        self._calls = calls
         self._retention = retention_seconds
 
-    async def add(self, origin: Origin, response: Json) -> None:
-        """One that is still running must have its lease renewed, until `finish`."""
+    async def require_writable(self) -> None:
+        """Raises if a response could not be stored now, so that none is generated in vain."""
+        has_failed = self._database.writes_are_failing
+
+        def probe(connection: Connection) -> None:
+            # Deleting nothing meets a lock and costs no flush. Only a real write shows that a full disk has room again.
+            if has_failed:
+                connection.execute(_INSERT, _PROBE)
+            connection.execute(_DELETE_PROBE, {"id": _PROBE["id"]})
+
+        if has_failed or self._database.seconds_since_commit > _TRUST_SECONDS:
+            await self._database.write(probe)
+
+    async def add(self, source: ResponseSource, response: Json) -> None:
+        """Stores a new response. One that is still running must have its lease renewed, until `finish`."""
 
         def job(connection: Connection) -> None:
-            row = {name: value for name, value in msgspec.structs.asdict(origin).items() if name != "inputs"}
-            connection.execute(responses.insert(), {"id": response["id"], **row, **self._state(response)})
-            item_lists.insert(connection, response["id"], 0, origin.inputs)
-            self._add_output(connection, origin, response)
+            row = {name: value for name, value in msgspec.structs.asdict(source).items() if name != "inputs"}
+            connection.execute(_INSERT, {"id": response["id"], **row, **self._state(response)})
+            items.insert(connection, self._cipher, source.owner, response["id"], 0, source.inputs, response["output"])
+            self._add_to_conversation(connection, source, response)
 
+        await self._calls.wait_for_writes(response["id"])
         await self._database.write(job)
 
-    async def finish(self, origin: Origin, response: Json) -> bool:
-        """False if it was cancelled, deleted or given up for dead in the meantime. After a failure, call again."""
-        state = self._state(response)
+    async def finish(self, source: ResponseSource, response: Json, last_events: EventRun | None = None) -> bool:
+        """Stores a response's end, unless it was cancelled, deleted or given up for dead. It is safe to repeat."""
+        response_id = response["id"]
 
         def job(connection: Connection) -> bool:
-            if not connection.execute(_update_running(response["id"]).values(state)).rowcount:
-                body = connection.scalar(select(responses.c.body).where(responses.c.id == response["id"]))
+            state = self._state(response)
+            if not connection.execute(_END, {"response_id": response_id, **state}).rowcount:
+                body = connection.scalar(select(responses.c.body).where(responses.c.id == response_id))
                 if body is None:
-                    # Its turn may have sealed reasoning after it was deleted.
-                    remove(connection, [response["id"]])
+                    # Its turn may have kept reasoning after it was deleted.
+                    remove(connection, [response_id])
                 # The connection may have broken between an earlier commit and its confirmation.
                 return bool(body == state["body"])
-            self._add_output(connection, origin, response)
+            start = len(source.inputs)
+            items.insert(connection, self._cipher, source.owner, response_id, start, outputs=response["output"])
+            events.insert(connection, {response_id: last_events} if last_events else {})
+            self._add_to_conversation(connection, source, response)
             return True
 
+        await self._calls.wait_for_writes(response_id)
         return await self._database.write(job)
 
-    async def renew(self, ids: Sequence[str]) -> set[str]:
-        """Returns those that are still to run."""
+    async def renew(self, ids: Collection[str]) -> set[str]:
+        """Extends the leases of these responses, and returns those that are still to run."""
 
         def job(connection: Connection) -> set[str]:
-            renewal = (
-                responses.update().where(responses.c.status == RUNNING).values(lease_until=time.time() + LEASE_SECONDS)
-            )
-            updates = (renewal.where(responses.c.id.in_(some)) for some in item_lists.in_batches(ids))
-            return {running for update in updates for running in connection.scalars(update.returning(responses.c.id))}
+            renewal = responses.update().where(responses.c.status == RUNNING).returning(responses.c.id)
+            renewal = renewal.values(lease_until=time.time() + LEASE_SECONDS)
+            updates = (renewal.where(responses.c.id.in_(some)) for some in in_batches(ids))
+            return {running for update in updates for running in connection.scalars(update)}
 
         return await self._database.write(job)
 
     async def get(self, owner: str, response_id: str) -> Json:
+        """Returns a response. One whose process has died is marked as failed here."""
         response, is_overdue = await self._database.read(lambda connection: _load(connection, owner, response_id))
         if not is_overdue:
             return response
         # If it was the database that was away, a live process renews the lease now.
         await asyncio.sleep(_GRACE_SECONDS)
-        return await self._end(
-            owner, response | {"status": "failed", "error": _DIED}, responses.c.lease_until < time.time()
-        )
+        try:
+            failed = response | {"status": "failed", "error": DIED}
+            return await self._end(owner, failed, responses.c.lease_until < time.time())
+        except StoreUnavailable:
+            # A store that takes no writes takes no renewals either, so the process may well be alive.
+            return response
 
     async def cancel(self, owner: str, response: Json) -> Json:
         """Returns the response as it then stands. Its process notices at its next write."""
         return await self._end(owner, response | {"status": "cancelled"})
 
     async def delete(self, owner: str, response_id: str) -> None:
+        """Also deletes an expired response that is still kept for a chain."""
+
         def job(connection: Connection) -> None:
-            _require(connection, owner, response_id)
+            _require(connection, response_id, responses.c.owner == owner)
             remove(connection, [response_id])
 
         await self._database.erase(job)
 
     async def inputs(self, owner: str, response_id: str, request: PageRequest) -> tuple[list[Json], bool]:
         def job(connection: Connection) -> tuple[list[Json], bool]:
-            _require(connection, owner, response_id)
-            return item_lists.page(connection, response_id, request)
+            _require(connection, response_id, _visible_to(owner))
+            return items.page(connection, response_id, request)
 
         return await self._database.read(job)
 
     async def find_items(self, owner: str, ids: Collection[str]) -> dict[str, Json]:
-        return await self._database.read(lambda connection: item_lists.find(connection, owner, ids))
+        """Looks items up by id, among everything that the owner has stored."""
+        holder = list_items.c.holder_id
+        in_response = exists().where(responses.c.id == holder, _visible_to(owner))
+        in_conversation = exists().where(conversations.c.id == holder, self._conversations.visible_to(owner))
+        return await self._database.read(lambda connection: items.find(connection, ids, in_response | in_conversation))
 
     async def history(self, owner: str, response_id: str) -> list[Json]:
-        """Every item of the chain that ends with this response. It is whole, or this raises."""
-        return await self._database.read(lambda connection: _history(connection, owner, response_id))
+        """Returns every item of the chain that ends with this response."""
+        is_last = and_(has_id(responses.c.id, response_id), _visible_to(owner))
+        return await self._database.read(lambda connection: chains.history(connection, response_id, is_last))
 
     async def add_events(self, response_id: str, first: int, run: Sequence[Json]) -> bool:
-        """False if the response is no longer to run. After a failure, call again with the same `first`."""
-
-        def job(connection: Connection) -> bool:
-            if not connection.execute(
-                _update_running(response_id).values(lease_until=time.time() + LEASE_SECONDS)
-            ).rowcount:
-                return False
-            connection.execute(events.delete().where(events.c.response_id == response_id, events.c.first == first))
-            row = {"response_id": response_id, "first": first, "last": first + len(run) - 1}
-            connection.execute(events.insert(), {**row, "body": msgspec.json.encode(run)})
-            return True
-
-        return await self._database.write(job)
+        return bool(await events.Events(self._database).add({response_id: EventRun(first, run)}))
 
     async def events_from(self, response_id: str, first: int) -> tuple[list[Json], int]:
-        """Some of the events from number `first` on, and how many there are in all."""
+        stored = events.Events(self._database)
+        return (await stored.read({response_id: first})).get(response_id, []), await stored.count(response_id)
 
-        def job(connection: Connection) -> tuple[list[Json], int]:
-            own = events.c.response_id == response_id
-            last = connection.scalar(select(events.c.last).where(own).order_by(events.c.first.desc()).limit(1))
-            start = (
-                select(func.coalesce(func.max(events.c.first), 0)).where(own, events.c.first <= first).scalar_subquery()
-            )
-            query = select(events.c.first, events.c.body).where(own, events.c.first >= start, events.c.last >= first)
-            runs = connection.execute(query.order_by(events.c.first).limit(_EVENT_RUNS_AT_ONCE))
-            found = [event for begin, body in runs for event in msgspec.json.decode(body)[max(0, first - begin) :]]
-            return found, 0 if last is None else last + 1
+    async def _end(self, owner: str, ended: Json, *conditions: ColumnElement[bool]) -> Json:
+        """Ends a response from outside its process. It keeps the items that a client may have seen as done."""
+        response_id = ended["id"]
 
-        return await self._database.read(job)
-
-    async def _end(self, owner: str, ended: Json, *conditions: Any) -> Json:
         def job(connection: Connection) -> Json:
-            if connection.execute(_update_running(ended["id"]).where(*conditions).values(self._state(ended))).rowcount:
-                _keep_finished_items(connection, ended["id"])
-            return _load(connection, owner, ended["id"])[0]
+            if connection.execute(_END.where(*conditions), {"response_id": response_id, **self._state(ended)}).rowcount:
+                start = connection.scalar(select(func.count()).where(list_items.c.holder_id == response_id)) or 0
+                done = events.finished_items(connection, response_id)
+                items.insert(connection, self._cipher, owner, response_id, start, outputs=done)
+            return _load(connection, owner, response_id)[0]
 
         return await self._database.write(job)
 
@@ -164,89 +197,43 @@ class Responses:
             "expires_at": now + self._retention,
         }
 
-    def _add_output(self, connection: Connection, origin: Origin, response: Json) -> None:
-        item_lists.insert(connection, response["id"], len(origin.inputs), response["output"], is_output=True)
-        if origin.conversation_id and response["status"] in ("completed", "incomplete"):
-            turn = [*origin.inputs, *response["output"]]
-            conversation_rows.append(connection, origin.owner, origin.conversation_id, turn, self._retention)
+    def _add_to_conversation(self, connection: Connection, source: ResponseSource, response: Json) -> None:
+        if source.conversation_id and response["status"] in ("completed", "incomplete"):
+            turn = [*source.inputs, *response["output"]]
+            self._conversations.append(connection, source.owner, source.conversation_id, turn)
 
 
 def remove(connection: Connection, ids: Sequence[str]) -> None:
+    """Deletes responses with all that they hold."""
     # The response goes first: that waits for a write that is still adding to it.
-    for column in (responses.c.id, items.c.holder_id, events.c.response_id, sealed_reasoning.c.response_id):
-        for some in item_lists.in_batches(ids):
-            connection.execute(column.table.delete().where(column.in_(some)))
+    for column in (responses.c.id, event_runs.c.response_id, call_records.c.response_id):
+        connection.execute(column.table.delete().where(column.in_(ids)))
+    items.delete(connection, list_items.c.holder_id.in_(ids))
 
 
-def _keep_finished_items(connection: Connection, response_id: str) -> None:
-    """What a client may have seen in the stream of a response that someone else has ended."""
-    runs = connection.scalars(
-        select(events.c.body).where(events.c.response_id == response_id).order_by(events.c.first)
-    ).all()
-    done = [
-        event["item"]
-        for run in runs
-        for event in msgspec.json.decode(run)
-        if event["type"] == "response.output_item.done"
-    ]
-    inputs = connection.scalar(select(func.count()).where(items.c.holder_id == response_id))
-    item_lists.insert(connection, response_id, inputs or 0, done, is_output=True)
-
-
-def _update_running(response_id: str) -> Any:
-    return responses.update().where(responses.c.id == response_id, responses.c.status == RUNNING)
+def _visible_to(owner: str) -> ColumnElement[bool]:
+    """The condition on every access: another owner's response, or an expired one, does not exist."""
+    return and_(responses.c.owner == owner, responses.c.expires_at > time.time())
 
 
 def _missing(response_id: str) -> NotFound:
     return NotFound(f"Response {response_id[:200]!r} not found.")
 
 
-def _require(connection: Connection, owner: str, response_id: str) -> None:
-    if connection.scalar(select(responses.c.id).where(visible(responses, owner, response_id))) is None:
+def _require(connection: Connection, response_id: str, condition: ColumnElement[bool]) -> None:
+    if connection.scalar(select(responses.c.id).where(has_id(responses.c.id, response_id), condition)) is None:
         raise _missing(response_id)
 
 
 def _load(connection: Connection, owner: str, response_id: str) -> tuple[Json, bool]:
-    """The response, and whether its lease has run out."""
-    head = connection.execute(
-        select(responses.c.body, responses.c.lease_until).where(visible(responses, owner, response_id))
-    ).first()
+    """Returns the response, and whether its lease has run out."""
+    query = select(responses.c.body, responses.c.lease_until).where(has_id(responses.c.id, response_id))
+    head = connection.execute(query.where(_visible_to(owner))).first()
     if head is None:
         raise _missing(response_id)
     response = msgspec.json.decode(head.body)
     if response["status"] != RUNNING:
-        output = (
-            select(items.c.body).where(items.c.holder_id == response_id, items.c.is_output).order_by(items.c.position)
+        response["output"] = items.load(
+            connection, list_items.c.holder_id == response_id, list_items.c.is_output.is_(True)
         )
-        response["output"] = item_lists.decoded(connection.execute(output).all())
     return response, head.lease_until is not None and head.lease_until < time.time()
-
-
-def _history(connection: Connection, owner: str, response_id: str) -> list[Json]:
-    names = ("id", "parent_id", "conversation_id", "conversation_length", "conversation_items", "lease_until")
-    columns = [responses.c[name] for name in names]
-    chain = (
-        select(*columns, literal_column("0").label("depth"))
-        .where(visible(responses, owner, response_id))
-        .cte(recursive=True)
-    )
-    # Ancestors count even when they have expired: the purge spares them while a descendant lives.
-    chain = chain.union_all(select(*columns, chain.c.depth + 1).join(chain, responses.c.id == chain.c.parent_id))
-    query = select(chain, items.c.body).outerjoin(items, items.c.holder_id == chain.c.id)
-    rows = connection.execute(query.order_by(chain.c.depth.desc(), items.c.position)).all()
-    if not rows:
-        raise PreviousResponseNotFound(f"Previous response {response_id[:200]!r} not found.")
-    if (rows[-1].lease_until or 0) > time.time():
-        raise InvalidRequest(f"Previous response {response_id!r} is still in progress.", param="previous_response_id")
-    root, start = rows[0], None
-    if root.conversation_id:
-        which = conversations.c.id == root.conversation_id
-        start = conversation_rows.items_of(connection, which, root.conversation_length)
-    if start and len(start[0]) < root.conversation_items:
-        raise PreviousResponseNotFound(
-            f"Previous response {response_id!r} builds on items that were deleted from {root.conversation_id!r}."
-        )
-    if root.parent_id or (root.conversation_id and start is None):
-        gone = root.parent_id or root.conversation_id
-        raise PreviousResponseNotFound(f"Previous response {response_id!r} builds on {gone!r}, which was deleted.")
-    return [*(start[0] if start else ()), *item_lists.decoded(rows)]

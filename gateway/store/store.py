@@ -3,42 +3,53 @@
 import asyncio
 import logging
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 from gateway.config import Settings
 from gateway.core.errors import StoreUnavailable
+from gateway.store.calls import CallStore, DropCause
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
 from gateway.store.encryption import Cipher, secret_in
-from gateway.store.reasoning import ReasoningStore
+from gateway.store.events import Events
 from gateway.store.responses import Responses
 from gateway.store.retention import purge
 
 log = logging.getLogger(__name__)
 
+_DAY = 24 * 3600
 _PURGE_SECONDS = 600
 
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
+    """Holds the parts of the store, which share one database and one cipher."""
+
+    def __init__(self, settings: Settings, count_drops: Callable[[DropCause, int], None] = lambda *_: None) -> None:
         location = settings.store or platformdirs.user_data_path("harmony-gateway") / "store.sqlite"
-        self._retention = settings.retention_days * 24 * 3600
-        self.database = Database(location)
+        retention = settings.retention_days * _DAY
+        conversation_retention = settings.conversation_retention_days and settings.conversation_retention_days * _DAY
+        self._purge_seconds = max(1, min(_PURGE_SECONDS, retention / 2, (conversation_retention or retention) / 2))
         self.cipher = Cipher([settings.secret or _secret_beside(Path(location)), *settings.old_secret])
-        self.responses = Responses(self.database, self._retention)
-        self.conversations = Conversations(self.database, self._retention)
-        self.reasoning = ReasoningStore(self.database, self.cipher, self._retention)
+        self.database = Database(location, self.cipher)
+        self.calls = self.reasoning = CallStore(self.database, self.cipher, retention, count_drops)
+        self.conversations = Conversations(self.database, self.cipher, conversation_retention)
+        self.responses = Responses(self.database, self.cipher, self.conversations, self.calls, retention)
+        self.events = Events(self.database)
+
+    async def purge(self) -> None:
+        await purge(self.database, self.conversations.expired())
 
     async def maintain(self) -> None:
-        """Its first round opens the database, and so migrates it."""
+        """Purges for ever. The first round opens the database, and so migrates it."""
         while True:
             try:
-                await purge(self.database)
+                await self.purge()
             except StoreUnavailable as error:
                 log.warning("%s Requests that need no store still work.", error.message)
-            await asyncio.sleep(max(1, min(_PURGE_SECONDS, self._retention / 2)))
+            await asyncio.sleep(self._purge_seconds)
 
 
 def _secret_beside(database: Path) -> str:

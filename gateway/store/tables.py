@@ -1,6 +1,21 @@
 """The stored format. A change here needs a migration. Times are seconds since the epoch; bodies are JSON."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+# The revision of the last migration.
+FORMAT = "0002"
 
 metadata = MetaData()
 
@@ -29,37 +44,49 @@ conversations = Table(
     Column("body", LargeBinary, nullable=False),
     # Counts deleted items too, so that no position is used twice.
     Column("length", BigInteger, nullable=False),
-    Column("expires_at", Double, nullable=False, index=True),
+    Column("changed_at", Double, nullable=False, index=True),
 )
 
-items = Table(
-    "items",
+# Each distinct item of each owner, with null for its id. A row lasts as long as some list holds it.
+item_bodies = Table(
+    "item_bodies",
+    metadata,
+    # Of the owner and the body.
+    Column("digest", LargeBinary, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+list_items = Table(
+    "list_items",
     metadata,
     # A response or a conversation.
     Column("holder_id", Text, primary_key=True),
     Column("position", BigInteger, primary_key=True),
     Column("id", Text, nullable=False),
     Column("is_output", Boolean, nullable=False),
-    Column("body", LargeBinary, nullable=False),
-    Index("ix_items_id", "id", "is_output"),
+    Column("digest", LargeBinary, ForeignKey(item_bodies.c.digest), nullable=False, index=True),
+    Index("ix_list_items_id", "id", "is_output"),
 )
 
-# The stream of a background response, in runs of events.
-events = Table(
-    "events",
+# The stream of a background response, in runs of events. Runs overlap where a write was repeated.
+event_runs = Table(
+    "event_runs",
     metadata,
     Column("response_id", Text, primary_key=True),
-    Column("first", Integer, primary_key=True),
-    Column("last", Integer, nullable=False),
+    Column("last", Integer, primary_key=True),
+    Column("first", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
 
-sealed_reasoning = Table(
+# The reasoning before a call, or the result of a hosted one. Replicas of 0.2.0 use it under these SQL names too.
+call_records = Table(
     "sealed_reasoning",
     metadata,
     Column("lookup", LargeBinary, primary_key=True),
     # Only for a stored response.
     Column("response_id", Text, index=True),
-    Column("sealed", LargeBinary, nullable=False),
+    Column("sealed", LargeBinary, key="ciphertext", nullable=False),
     Column("expires_at", Double, nullable=False, index=True),
+    # Only for a result whose item is stored. It then lasts as long as some list holds that item.
+    Column("item_id", Text, index=True),
 )

@@ -34,13 +34,13 @@ def test_it_runs_on_without_its_client(site, engine):
 
 def test_a_stream_resumes_on_another_replica(site, engine):
     engine.say(Say(answer(TEXT), pace=0.005))
-    rows = site.count(tables.events)
+    rows = site.count(tables.event_runs)
     with site.first.sdk.responses.create(input="Go", background=True, stream=True) as stream:
         start = [next(stream).to_dict() for _ in range(12)]
     response_id = start[0]["response"]["id"]
     rest = replay(site.second, response_id, starting_after=11)
     assert texts(added_up(start + rest)) == [TEXT]
-    assert site.count(tables.events) - rows < len(rest) / 4
+    assert site.count(tables.event_runs) - rows < len(rest) / 4
     assert replay(site.first, response_id, starting_after=len(start + rest) - 2) == rest[-1:]
     assert replay(site.first, response_id, starting_after=10**6) == []
     with site.second.sdk.responses.stream(response_id=response_id, starting_after=5) as stream:

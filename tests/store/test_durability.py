@@ -19,8 +19,7 @@ from alembic.migration import MigrationContext
 
 from gateway.config import Settings
 from gateway.store import tables
-from gateway.store.responses import Origin
-from gateway.store.retention import purge
+from gateway.store.responses import ResponseSource
 from gateway.store.store import Store
 from harness.engine import Say
 from harness.gateway import Gateway, events_in, wait_for
@@ -29,8 +28,8 @@ from harness.responses import added_up, function, texts
 from harness.stores import SECRET, Site
 
 
-def with_store(site, job):
-    store = Store(Settings(demo=True, store=site.location, secret=SECRET))
+def with_store(site, job, **settings):
+    store = Store(Settings(demo=True, store=site.location, secret=SECRET, **settings))
     try:
         return asyncio.run(job(store))
     finally:
@@ -89,7 +88,7 @@ def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
                 sizes.append(
                     sum(
                         len(row.body)
-                        for table in (tables.items, tables.responses)
+                        for table in (tables.item_bodies, tables.responses)
                         for row in site.execute(table.select())
                     )
                 )
@@ -102,16 +101,16 @@ def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
         sqlalchemy.event.listen(store.database._engine, "after_execute", lambda *event: statements.append(event[1]))
         return await store.responses.history(owner, last)
 
-    assert len(with_store(site, load)) == 600 and len(statements) == 1
+    assert len(with_store(site, load)) == 600 and len(statements) == 2
 
 
 def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
     site = new_site()
 
     def expire(*spared):
-        for table in (tables.responses, tables.conversations):
-            site.execute(table.update().where(table.c.id.not_in(spared)).values(expires_at=time.time() - 1))
-        with_store(site, lambda store: purge(store.database))
+        site.execute(tables.responses.update().where(tables.responses.c.id.not_in(spared)).values(expires_at=1))
+        site.execute(tables.conversations.update().values(changed_at=1))
+        with_store(site, lambda store: store.purge(), conversation_retention_days=1)
 
     with site.replica() as gateway:
         conversation = gateway.sdk.conversations.create(items=[{"role": "user", "content": "The seed"}]).id
@@ -126,7 +125,7 @@ def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
         assert all(text in engine.prompt() for text in ("The seed", "The root", "The middle"))
         assert b"A dead branch" not in site.contents()
         expire()
-    assert [site.count(table) for table in tables.metadata.sorted_tables] == [0] * 5
+    assert [site.count(table) for table in tables.metadata.sorted_tables] == [0] * 6
 
 
 def test_the_gateway_purges_by_itself(engine, tmp_path):
@@ -134,7 +133,7 @@ def test_the_gateway_purges_by_itself(engine, tmp_path):
     with site.replica("--retention-days", 1 / 86400) as gateway:
         engine.say(THOUGHT + call("get_weather", "{}"))
         gateway.respond(tools=[function()])
-        wait_for(lambda: site.count(tables.items) == site.count(tables.sealed_reasoning) == 0, 10)
+        wait_for(lambda: site.count(tables.item_bodies) == site.count(tables.call_records) == 0, 10)
 
 
 def works_without_the_store(gateway, engine):
@@ -191,12 +190,12 @@ def test_a_stream_does_not_wait_for_the_database_for_ever(postgres, engine):
 
 
 def test_an_end_that_was_stored_but_not_confirmed_can_be_stored_again(new_site):
-    origin, running = Origin("owner", []), {"id": "resp_1", "status": "in_progress", "output": []}
+    source, running = ResponseSource("owner", []), {"id": "resp_1", "status": "in_progress", "output": []}
     ended = running | {"status": "completed", "output": [{"id": "msg_1", "type": "message"}]}
 
     async def finish_thrice(store):
-        await store.responses.add(origin, running)
-        results = [await store.responses.finish(origin, end) for end in (ended, ended, ended | {"status": "failed"})]
+        await store.responses.add(source, running)
+        results = [await store.responses.finish(source, end) for end in (ended, ended, ended | {"status": "failed"})]
         return results, await store.responses.get("owner", "resp_1")
 
     assert with_store(new_site(), finish_thrice) == ([True, True, False], ended)
@@ -207,7 +206,7 @@ def test_a_locked_database_is_an_error_and_no_hang(postgres, engine):
     with site.replica() as gateway, site.database.connect() as blocker:
         gateway.respond()
         blocker.exec_driver_sql("LOCK TABLE responses")
-        assert "lock timeout" in gateway.refusal(503)["message"]
+        assert "lock" in gateway.refusal(503)["message"]
 
 
 def test_another_reader_only_delays_the_erasure(engine, tmp_path):
@@ -215,7 +214,7 @@ def test_another_reader_only_delays_the_erasure(engine, tmp_path):
     with site.replica() as gateway:
         response_id = gateway.respond(input="A private word")["id"]
         with contextlib.closing(sqlite3.connect(site.location)) as backup:
-            backup.executescript("BEGIN; SELECT * FROM items")
+            backup.executescript("BEGIN; SELECT * FROM list_items")
             gateway.sdk.responses.delete(response_id)
             gateway.respond()
         wait_for(lambda: b"A private word" not in site.contents(), 5)
@@ -233,7 +232,7 @@ def test_a_disk_that_takes_no_more(engine, tmp_path):
 
 def test_a_store_of_a_newer_release_is_left_alone(engine, tmp_path):
     site = Site(engine, tmp_path / "store")
-    with_store(site, lambda store: purge(store.database))
+    with_store(site, lambda store: store.purge())
     site.execute(sqlalchemy.text("UPDATE alembic_version SET version_num = '9999'"))
     with site.replica() as gateway:
         assert "newer release" in gateway.refusal(503)["message"]

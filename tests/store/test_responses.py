@@ -130,13 +130,13 @@ def test_store_false_writes_nothing_readable(site, engine, stream):
 def test_delete_really_deletes(site, engine):
     word = secrets.token_hex(8)
     engine.say(THOUGHT + call("get_weather", f'{{"city":"{word}"}}'))
-    sealed = site.count(tables.sealed_reasoning)
+    records_before = site.count(tables.call_records)
     response = site.first.respond(stream=True, input=word, instructions=word, background=True, tools=[function()])
     conversation = site.first.sdk.conversations.create(items=[user(word)], metadata={"a": word})
-    assert word.encode() in site.contents() and site.count(tables.sealed_reasoning) == sealed + 1
+    assert word.encode() in site.contents() and site.count(tables.call_records) == records_before + 1
     site.second.sdk.responses.delete(response["id"])
     site.second.sdk.conversations.delete(conversation.id)
-    assert word.encode() not in site.contents() and site.count(tables.sealed_reasoning) == sealed
+    assert word.encode() not in site.contents() and site.count(tables.call_records) == records_before
     site.first.responses("GET", f"/{response['id']}", 404)
     site.first.refusal(404, input=[{"id": response["output"][0]["id"]}])
 
@@ -152,13 +152,13 @@ def test_a_chain_with_a_deleted_ancestor_is_refused_and_not_shortened(site):
 
 def test_a_response_that_is_deleted_while_it_streams_stays_deleted(site, engine):
     engine.say(Say(THOUGHT + call("get_weather", " x" * 2000), pace=0.01))
-    sealed = site.count(tables.sealed_reasoning)
+    records_before = site.count(tables.call_records)
     with site.first.sdk.responses.create(input="Go", tools=[function()], stream=True) as events:
         site.second.sdk.responses.delete(response_id := next(events).response.id)
         with pytest.raises(openai.APIError, match="deleted"):
             list(events)
     wait_for(lambda: engine.open_replies == 0, 5)
-    assert response_id.encode() not in site.contents() and site.count(tables.sealed_reasoning) == sealed
+    assert response_id.encode() not in site.contents() and site.count(tables.call_records) == records_before
 
 
 def test_references_count_as_what_they_stand_for(site):
