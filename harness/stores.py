@@ -1,16 +1,22 @@
 """Gateways that share a store, and a look into that store from outside."""
 
+import asyncio
+import contextlib
 from pathlib import Path
 
 import sqlalchemy
 
+from gateway.config import Settings
 from gateway.store import tables
+from gateway.store.store import Store
 from harness.gateway import Gateway
 
 SECRET = "the-secret-that-all-replicas-share-0123456789"
 
 
 class Site:
+    """One store, on SQLite or PostgreSQL, for which a test starts gateways."""
+
     def __init__(self, engine, location):
         self.engine = engine
         self.location = str(location)
@@ -25,6 +31,25 @@ class Site:
         gateway.http.headers["authorization"] = "Bearer any"
         return gateway
 
+    @contextlib.contextmanager
+    def store(self, count_drops=lambda *_: None, **settings):
+        """Opens the store in this process, as one more worker would."""
+        store = Store(Settings(demo=True, store=self.location, secret=SECRET, **settings), count_drops)
+        with contextlib.closing(store.database):
+            yield store
+
+    def with_store(self, job, **settings):
+        with self.store(**settings) as store:
+            return asyncio.run(job(store))
+
+    @contextlib.contextmanager
+    def locked(self):
+        """Keeps every write waiting, as a backup or a careless operator may."""
+        with self.database.connect() as blocker:
+            names = ", ".join(tables.metadata.tables)
+            blocker.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else f"LOCK {names} IN EXCLUSIVE MODE")
+            yield
+
     def execute(self, statement):
         with self.database.begin() as connection:
             result = connection.execute(statement)
@@ -34,7 +59,7 @@ class Site:
         return len(self.execute(table.select()))
 
     def contents(self):
-        """For SQLite, every byte of its files."""
+        """Returns every row, or for SQLite every byte of its files."""
         if self.is_sqlite:
             return b"".join(file.read_bytes() for file in Path(self.location).parent.iterdir())
         return repr([self.execute(table.select()) for table in tables.metadata.sorted_tables]).encode()

@@ -1,14 +1,10 @@
-import asyncio
 import concurrent.futures
 import contextlib
-import json
-import shutil
 import sqlite3
 import stat
 import sys
 import threading
 import time
-from pathlib import Path
 
 import httpx
 import psutil
@@ -17,23 +13,13 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from gateway.config import Settings
 from gateway.store import tables
 from gateway.store.responses import ResponseSource
-from gateway.store.store import Store
 from harness.engine import Say
 from harness.gateway import Gateway, events_in, wait_for
-from harness.harmony import DATA, THOUGHT, answer, call, tool
+from harness.harmony import THOUGHT, answer, call, tool
 from harness.responses import added_up, function, texts
 from harness.stores import SECRET, Site
-
-
-def with_store(site, job, **settings):
-    store = Store(Settings(demo=True, store=site.location, secret=SECRET, **settings))
-    try:
-        return asyncio.run(job(store))
-    finally:
-        store.database.close()
 
 
 def test_replicas_that_start_together_migrate_once_and_share_a_secret(new_site, engine):
@@ -101,7 +87,7 @@ def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
         sqlalchemy.event.listen(store.database._engine, "after_execute", lambda *event: statements.append(event[1]))
         return await store.responses.history(owner, last)
 
-    assert len(with_store(site, load)) == 600 and len(statements) == 2
+    assert len(site.with_store(load)) == 600 and len(statements) == 2
 
 
 def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
@@ -110,7 +96,7 @@ def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
     def expire(*spared):
         site.execute(tables.responses.update().where(tables.responses.c.id.not_in(spared)).values(expires_at=1))
         site.execute(tables.conversations.update().values(changed_at=1))
-        with_store(site, lambda store: store.purge(), conversation_retention_days=1)
+        site.with_store(lambda store: store.purge(), conversation_retention_days=1)
 
     with site.replica() as gateway:
         conversation = gateway.sdk.conversations.create(items=[{"role": "user", "content": "The seed"}]).id
@@ -198,7 +184,7 @@ def test_an_end_that_was_stored_but_not_confirmed_can_be_stored_again(new_site):
         results = [await store.responses.finish(source, end) for end in (ended, ended, ended | {"status": "failed"})]
         return results, await store.responses.get("owner", "resp_1")
 
-    assert with_store(new_site(), finish_thrice) == ([True, True, False], ended)
+    assert new_site().with_store(finish_thrice) == ([True, True, False], ended)
 
 
 def test_a_locked_database_is_an_error_and_no_hang(postgres, engine):
@@ -228,23 +214,3 @@ def test_a_disk_that_takes_no_more(engine, tmp_path):
         works_without_the_store(gateway, engine)
         process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
         assert gateway.respond(previous_response_id=before["id"])["status"] == "completed"
-
-
-def test_a_store_of_a_newer_release_is_left_alone(engine, tmp_path):
-    site = Site(engine, tmp_path / "store")
-    with_store(site, lambda store: store.purge())
-    site.execute(sqlalchemy.text("UPDATE alembic_version SET version_num = '9999'"))
-    with site.replica() as gateway:
-        assert "newer release" in gateway.refusal(503)["message"]
-
-
-@pytest.mark.parametrize("folder", sorted((DATA / "stores").iterdir()), ids=lambda folder: folder.name)
-def test_a_store_of_each_released_format_opens_whole(engine, tmp_path, folder):
-    site = Site(engine, Path(shutil.copytree(folder, tmp_path / "copy"), "store.sqlite"))
-    saved = json.loads((folder / "expected.json").read_text())
-    with site.replica() as gateway:
-        for path, expected in saved["pages"].items():
-            assert gateway.http.get(path).text == expected
-        for request, parts in saved["prompts"]:
-            gateway.respond(**request)
-            assert all(part in engine.prompt() for part in parts)

@@ -171,3 +171,24 @@ def test_half_a_call_is_not_shown_again(site, engine):
     engine.say(Say(call("get_weather", '{"city":"Par', ""), "length"), answer("So."))
     site.first.respond(previous_response_id=site.first.respond(tools=[function()])["id"])
     assert "Par" not in engine.prompt()
+
+
+def test_a_reference_to_an_id_of_two_different_items_is_refused(site, engine):
+    chosen = secrets.token_hex()
+    for sent in (user("One", id=chosen), {"id": chosen, "type": "message", **user("One")}):
+        site.first.respond(input=[sent])
+    as_other(site.first, "POST", "/responses", input=[user("Theirs", id=chosen)]).raise_for_status()
+    site.second.respond(input=[{"id": chosen}])
+    assert "One" in engine.prompt()
+    second = site.first.respond(input=[user("Two", id=chosen)])
+    error = site.second.refusal(input=[{"id": chosen}])
+    assert error["param"] == "input" and f"{chosen!r} is ambiguous" in error["message"]
+    site.first.sdk.responses.delete(second["id"])
+    site.second.respond(input=[{"id": chosen}])
+
+
+def test_an_output_outranks_the_edited_copies_that_a_client_sent_back(site, engine):
+    message = site.first.respond()["output"][-1]
+    site.first.respond(input=[{**message, "content": "Edited."}, user("Go on")])
+    site.second.respond(input=[{"id": message["id"]}, user("Go on")])
+    assert "Hello." in engine.prompt() and "Edited." not in engine.prompt()
