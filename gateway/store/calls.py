@@ -4,8 +4,10 @@ A row's name and its key both derive from the call's id, so the database and the
 """
 
 import asyncio
+import hashlib
 import logging
 import re
+import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal
@@ -98,6 +100,19 @@ class CallStore:
         """Returns the kept results of these calls. With `is_required`, a store that does not answer is an error."""
         found = await self._find(owner, [_RESULT + call_id for call_id in call_ids], is_required=is_required)
         return {name.removeprefix(_RESULT): fields for name, fields in found.items()}
+
+    async def claim(self, call_id: str, expires_at: float) -> bool:
+        """Returns True to the first caller only, on any replica. Unlike the rest, it raises if the store is down."""
+        # The name must outlast a change of the server secret. The token tells this claim from another's.
+        lookup, token = hashlib.sha256(f"claim of {call_id}".encode()).digest(), secrets.token_bytes(16)
+
+        def job(connection: Connection) -> bool:
+            insert_if_absent(
+                connection, call_records, [{"lookup": lookup, "ciphertext": token, "expires_at": expires_at}]
+            )
+            return connection.scalar(select(call_records.c.ciphertext).where(call_records.c.lookup == lookup)) == token
+
+        return await self._database.write(job)
 
     async def wait_for_writes(self, response_id: str) -> None:
         """A response is stored only after its calls' records, so that it is whole and its deletion finds them."""
