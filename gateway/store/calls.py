@@ -110,7 +110,8 @@ class CallStore:
             insert_if_absent(
                 connection, call_records, [{"lookup": lookup, "ciphertext": token, "expires_at": expires_at}]
             )
-            return connection.scalar(select(call_records.c.ciphertext).where(call_records.c.lookup == lookup)) == token
+            held = connection.scalar(select(call_records.c.ciphertext).where(call_records.c.lookup == lookup))
+            return bool(held == token)
 
         return await self._database.write(job)
 
