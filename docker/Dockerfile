@@ -4,9 +4,11 @@ FROM python:3.11.17-slim-bookworm AS base
 FROM base AS build
 WORKDIR /src
 COPY requirements/runtime.txt ./
-# Wheels only: a source package would fetch build tools that are not locked.
+# Exactly the locked wheels. Without --no-deps pip would resolve the dependencies again, and a source package would
+# fetch build tools that are not locked.
 RUN python -m venv --without-pip /opt/gateway \
-    && python -m pip --python /opt/gateway install --no-cache-dir --require-hashes --only-binary :all: -r runtime.txt
+    && python -m pip --python /opt/gateway install --no-cache-dir \
+        --no-deps --only-binary :all: --require-hashes --requirement runtime.txt
 COPY pyproject.toml README.md LICENSE NOTICE ./
 COPY gateway gateway
 RUN python -m pip --python /opt/gateway install --no-cache-dir --no-index --no-deps --no-build-isolation . \

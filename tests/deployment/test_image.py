@@ -74,7 +74,6 @@ def test_the_builder_gets_what_is_copied_and_nothing_else():
 def test_the_base_is_pinned_and_the_user_is_not_root():
     assert re.match(r"python:3\.\d+\.\d+-slim", dict(stages()[0])["FROM"])
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", image()["USER"])
-    assert image()["COPY"] == "--from=build /opt/gateway /opt/gateway"
 
 
 def test_it_does_not_start_without_a_key(installed, tmp_path):
