@@ -1,7 +1,9 @@
 // What changed between two prompts. It takes time in proportion to their length, so it is not the shortest diff.
 
 const textOf = (message) => message.parts.map(({ text }) => text).join("");
-const isInWord = (text, at) => /[\p{L}\p{N}\p{Cs}]{2}|^[^\0-\uffff]$/u.test(text.slice(Math.max(0, at - 1), at + 1));
+// Two letters or digits, or the two halves of a character such as an emoji.
+const JOINED = /[\p{L}\p{N}]{2}|[^\0-\uffff]/u;
+const isInWord = (text, at) => at > 0 && JOINED.test(text.slice(at - 1, at + 1));
 
 /** The length of the start that two strings or lists share. For token ids, it is what a prefix cache can reuse. */
 export function sharedLength(before, after) {

@@ -35,8 +35,9 @@ async function run(inputs, { rival = null, onAccepted = () => {} } = {}) {
     askForResults(turns.at(-1)?.calls ?? []);
     focusNextBox();
   } catch (error) {
-    if (error.code === "model_not_found") error.message = await modelNotFound(error);
     if (!signal.aborted) showProblem(error);
+    // The user sends again, so that a chat never moves to another model unasked.
+    if (error.code === "model_not_found") await refreshModels();
   } finally {
     notice.stop();
     if (running === controller) setRunning(null);
@@ -59,12 +60,6 @@ async function readReply(response, turn, card, notice, signal) {
   }
   if (!turn.output && !signal.aborted) turn.failure ||= "The connection to the gateway was lost during the turn.";
   turn.isOver = true;
-}
-
-/** The user sends again, so that a chat never moves to another model unasked. */
-async function modelNotFound(error) {
-  const change = await refreshModels();
-  return change ? `${change} Send again to use it.` : error.message;
 }
 
 /** The focus is not taken from someone who has gone on to something else, and no keyboard pops up over the reply. */

@@ -44,6 +44,5 @@ export function addExampleTool(editor) {
   if (problem) return editor.goToProblem();
   if (!json?.value.length) return editor.replace(`[${TOOL}]`);
   if (json.value.some((tool) => tool?.function?.name === "get_weather")) return;
-  const endOfLastTool = editor.text.slice(0, editor.text.lastIndexOf("]")).trimEnd().length;
-  editor.replace(`,\n${TOOL}`, endOfLastTool, endOfLastTool);
+  editor.replace(`${json.source.slice(0, -1).trimEnd()},\n${TOOL}]`);
 }

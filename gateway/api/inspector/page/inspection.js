@@ -40,19 +40,26 @@ function size(transcript, part, partName) {
 }
 
 function showPrompt(prompt, previous) {
-  $("prompt-change").replaceChildren();
+  const summary = $("prompt-change");
+  summary.replaceChildren();
   if (!prompt) return promptPane.showNote("Nothing was sent yet.");
-  promptPane.show(prompt, previous ? messageChanges(previous, prompt) : []);
-  if (!previous) return promptPane.scrollToEnd();
-  const shared = sharedLength(previous.token_ids, prompt.token_ids);
-  const isSame = shared === previous.tokens && shared === prompt.tokens;
-  if (isSame) return $("prompt-change").append("Same as the last prompt.");
-  const summary =
-    shared === previous.tokens
-      ? `Adds ${count(prompt.tokens - shared, "token")} to the last prompt.`
-      : `Differs from the last prompt after ${count(shared, "token")}, so the cache breaks there.`;
-  $("prompt-change").append(summary, " ", linkButton("Show", () => promptPane.scrollToFirstChange()));
-  promptPane.scrollToFirstChange();
+  const shared = sharedLength(previous?.token_ids ?? [], prompt.token_ids);
+  const isSame = shared === previous?.tokens && shared === prompt.tokens;
+  if (isSame) summary.append("Same as the last prompt.");
+  if (isSame && previous === shown.prompt) {
+    promptPane.clearChanges();
+  } else if (isSame || !previous) {
+    promptPane.show(prompt);
+    promptPane.scrollToEnd();
+  } else {
+    promptPane.show(prompt, messageChanges(previous, prompt));
+    promptPane.scrollToFirstChange();
+    const sentence =
+      shared === previous.tokens
+        ? `Adds ${count(prompt.tokens - shared, "token")} to the last prompt.`
+        : `Differs from the last prompt after ${count(shared, "token")}, so the cache breaks there.`;
+    summary.append(sentence, " ", linkButton("Show", () => promptPane.scrollToFirstChange()));
+  }
 }
 
 function showOutputDetails(output) {

@@ -3,18 +3,28 @@
 import { $, linkButton, onClick } from "./dom.js";
 import { JsonError, parseJson } from "./json.js";
 
+// On a layout such as Russian, `key` is another letter, while `keyCode` is still that of Z.
+const isUndoKey = (event) => (event.ctrlKey || event.metaKey) && !event.shiftKey && event.keyCode === 90;
+
 /** Wraps the text area `id`. `checkShape` takes parsed JSON, and gives `{message, fix}` if its shape is wrong. */
 export class JsonEditor {
   #box;
   #problem;
-  #undo;
   #checkShape;
+  #edits = [];
 
   constructor(id, checkShape) {
-    [this.#box, this.#problem, this.#undo] = [$(id), $(`${id}-problem`), $(`${id}-undo`)];
-    this.#checkShape = checkShape;
+    [this.#box, this.#problem, this.#checkShape] = [$(id), $(`${id}-problem`), checkShape];
+    const undoButton = $(`${id}-undo`);
+    onClick(undoButton, () => this.#undo());
+    // The focus may be on one of the buttons beside the box.
+    this.#box.closest(".field").onkeydown = (event) => {
+      if (!isUndoKey(event) || !this.#canUndo) return;
+      event.preventDefault();
+      this.#undo();
+    };
     this.#box.addEventListener("input", (event) => {
-      this.#undo.hidden = true;
+      undoButton.hidden = !this.#canUndo;
       // Half-typed JSON is no mistake, so bad syntax is first reported on a paste or a send.
       const { problem } = this.read();
       const isWaiting = problem instanceof JsonError && event.inputType !== "insertFromPaste";
@@ -55,20 +65,28 @@ export class JsonEditor {
     this.#problem.scrollIntoView({ block: "nearest" });
   }
 
-  /** An edit by the page, which Ctrl+Z takes back. So does an Undo button, since a phone has no such keys. */
-  replace(text, start = 0, end = this.text.length) {
-    const before = this.text;
-    if (before.slice(start, end) === text) return;
-    this.#type(text, start, end);
-    this.#undo.hidden = !before;
-    onClick(this.#undo, () => this.#type(before, 0, this.text.length));
+  /**
+   * An edit by the page, which Ctrl+Z or the Undo button takes back. A browser's own undo history would take it only
+   * through execCommand, which needs seconds for a long text.
+   */
+  replace(text) {
+    if (text === this.text) return;
+    this.#edits.push({ before: this.text, after: text });
+    this.#setText(text);
   }
 
-  #type(text, start, end) {
+  get #canUndo() {
+    return this.#edits.at(-1)?.after === this.text;
+  }
+
+  #undo() {
+    this.#setText(this.#edits.pop().before);
+  }
+
+  #setText(text) {
+    this.#box.value = text;
     this.#box.focus();
-    this.#box.setSelectionRange(start, end);
-    // No newer call adds to the browser's undo history.
-    document.execCommand("insertText", false, text);
+    this.#box.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
   #show(problem) {

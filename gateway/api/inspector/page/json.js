@@ -116,6 +116,6 @@ class Scanner {
 function described(found) {
   if (!found) return "the end of the text";
   if (found === "/" || found === "#") return "a comment, which JSON does not allow";
-  if (!/[\p{C}\p{Z}]/u.test(found)) return found;
+  if (!/[\p{C}\p{Z}]/u.test(found)) return `“${found}”`;
   return `the invisible character U+${found.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 }

@@ -17,6 +17,9 @@ export function showProblem(problem) {
   $("problem").textContent = problem?.message ?? "";
 }
 
-export const clearProblem = () => showProblem(null);
+/** Given a problem, clears only that one. */
+export function clearProblem(problem = shown) {
+  if (problem === shown) showProblem(null);
+}
 
 addEventListener("input", (event) => event.target !== $("show-ids") && shown?.isCorrected?.() && clearProblem());

@@ -22,15 +22,23 @@ export class TranscriptPane {
     this.#pane.replaceChildren(element("p", "note", note));
   }
 
-  /** `changes` has an entry of `messageChanges` for each message. The pane stays scrolled as it was. */
+  /** `changes` has an entry of `messageChanges` for each message. */
   show(transcript, changes = []) {
-    const [nodes, top] = [document.createDocumentFragment(), this.#pane.scrollTop];
+    const nodes = document.createDocumentFragment();
     transcript.messages.forEach((message, at) => nodes.append(messageNode(message, changes[at])));
     this.#transcript = transcript;
     this.#pane.replaceChildren(nodes);
     this.#pane.classList.toggle("crowded", transcript.messages.length > MANY_MESSAGES);
     if (this.#showsIds) this.#addIds();
-    this.#pane.scrollTop = top;
+    this.#pane.scrollTop = 0;
+  }
+
+  /** Unlike drawing the text again, this can't move it. */
+  clearChanges() {
+    for (const node of this.#pane.querySelectorAll(".change-label, .removal")) node.remove();
+    for (const name of ["new", "changed", "after-removal", "edit"]) {
+      for (const node of this.#pane.querySelectorAll(`.${name}`)) node.classList.remove(name);
+    }
   }
 
   /** The message at the top of the pane stays there. */

@@ -60,6 +60,7 @@ def test_what_changed_in_a_prompt_is_marked_and_in_view(ui, engine):
         action()
         assert developer_message.bounding_box()["y"] == pytest.approx(place, abs=2)
     expect(summary).to_have_text("Same as the last prompt.")
+    expect(ui.prompt.locator(".edit, .changed, .change-label")).to_have_count(0)
 
     ui.ask("More", turn=2)
     expect(ui.prompt.locator(".message.new")).to_contain_text(["Hello.", "More"])

@@ -46,6 +46,7 @@ def test_a_tool_loop_on_llama_server_which_freezes_and_then_dies(tab, scripted_g
         llama.wait()
         tab.press("Run again")
         expect(tab.page.locator("#chat .problem:visible")).to_contain_text("engine")
+        assert not re.search(r"[A-Z]\w+Error|Errno", tab.page.locator("#chat").text_content())
         assert tab.said(1)[-1] == sunny
 
 
@@ -75,9 +76,16 @@ def test_a_gateway_that_freezes_stops_and_comes_back_with_another_model(tab, eng
     expect(tab.problem).to_contain_text("The gateway can't be reached.")
     with Gateway(*flags, "second"):
         tab.press("Send")
-        expect(tab.problem).to_have_text(
-            "The gateway no longer serves first, so Model is now second. Send again to use it."
-        )
+        expect(tab.problem).to_have_text("The gateway no longer serves first. The next request goes to second.")
         tab.press("Send")
         tab.wait(2)
     assert ">Hi<" in engine.prompt() and "Still there?" in engine.prompt()
+
+
+def test_a_page_opened_too_early_recovers_when_the_user_comes_back(tab, gateway):
+    tab.expected_failures = ("ERR_FAILED",)
+    tab.page.route("**/v1/models", lambda route: route.abort(), times=1)
+    expect(tab.open(gateway.url).problem).to_contain_text("can't be reached")
+    tab.page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(tab.field("Model")).to_have_value("gpt-oss-20b")
+    expect(tab.problem).to_be_hidden()

@@ -98,14 +98,14 @@ READ_JSON = """async texts => {
 def test_each_kind_of_mistake_in_json_has_its_place_and_reason(ui):
     mistakes = {
         '{"a": 1,\n}': "Line 1, column 8: remove this comma, since JSON allows none before }.",
-        '{"\U0001f99c": 1\n "b": 2}': 'Line 2, column 2: expected a comma or }, but found ".',
-        '["\U0001f99c", True]': "Line 1, column 7: expected a value, but found True.",
-        "{'a': 1}": "Line 1, column 2: expected a name in double quotes, but found '.",
-        '{"a" 1}': "Line 1, column 6: expected a colon, but found 1.",
+        '{"\U0001f99c": 1\n "b": 2}': 'Line 2, column 2: expected a comma or }, but found “"”.',
+        '["\U0001f99c", True]': "Line 1, column 7: expected a value, but found “True”.",
+        "{'a': 1}": "Line 1, column 2: expected a name in double quotes, but found “'”.",
+        '{"a" 1}': "Line 1, column 6: expected a colon, but found “1”.",
         '[\n{"a": 1': "Line 2, column 1: this { is never closed.",
         '["a\n"]': "Line 1, column 2: this string is not closed on its line.",
         '["\\d"]': "Line 1, column 3: this is no JSON escape; write \\\\ for a backslash.",
-        "[01]": "Line 1, column 2: expected a value, but found 01.",
+        "[01]": "Line 1, column 2: expected a value, but found “01”.",
         "[\xa01]": "Line 1, column 2: expected a value, but found the invisible character U+00A0.",
         "[] // x": "Line 1, column 4: expected the end of the text, but found a comment, which JSON does not allow.",
         "[" * 100_000: "Line 1, column 502: this is nested more than 500 deep.",
@@ -157,6 +157,11 @@ def test_an_example_can_be_taken_back(ui):
             assert '"strict": true' in ui.field(label).input_value()
             undo()
             expect(ui.field(label)).to_have_value(text)
+    ui.press("Add an example tool")
+    ui.page.keyboard.type("x")
+    for _ in range(2):
+        ui.page.keyboard.press("ControlOrMeta+Z")
+    expect(ui.field("Tools")).to_have_value(text)
 
 
 def test_a_wrong_shape_gets_a_hint_and_a_fix(ui):
