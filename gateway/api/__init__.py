@@ -1,1 +1,1 @@
-"""The HTTP face: one subpackage for each API dialect, and what they share."""
+"""One pipeline from a request to its reply, and a subpackage for each dialect that it runs. It knows no HTTP."""

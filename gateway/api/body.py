@@ -1,11 +1,8 @@
-"""A request's body, within the limits, as a validated model."""
+"""A request's JSON, within the limits, as a validated model."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic.json_schema import models_json_schema
-from starlette.requests import ClientDisconnect, Request
 
 from gateway.core import bounds
 from gateway.core.errors import InvalidRequest, TooLarge
@@ -22,23 +19,6 @@ class RequestModel(BaseModel):
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=RequestModel)
-
-
-async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
-    return parse_body(await read_bytes(request) or if_empty, model)
-
-
-async def read_bytes(request: Request) -> bytes:
-    check_size(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            size += len(chunk)
-            check_size(size)
-            chunks.append(chunk)
-    except ClientDisconnect:
-        raise InvalidRequest("The connection closed before the body was complete.") from None
-    return b"".join(chunks)
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:
@@ -95,16 +75,3 @@ def _path(location: tuple[int | str, ...]) -> str:
         elif "[" not in step and not step.lstrip("_")[:1].isupper() and step not in ("str", "constrained-str"):
             path += f".{step[:100]}"
     return path.removeprefix(".")
-
-
-def documented_body(model: type[RequestModel]) -> dict[str, Any]:
-    """For a route that reads its own body. `add_schemas` supplies what this refers to."""
-    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
-
-def add_schemas(document: dict[str, Any], models: Sequence[type[RequestModel]]) -> None:
-    _, schemas = models_json_schema(
-        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
-    )
-    document.setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])

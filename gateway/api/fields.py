@@ -14,6 +14,7 @@ Json = dict[str, Any]
 EffortName = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Verbosity = Literal["low", "medium", "high"]
 TokenLimit = Annotated[int, Field(ge=1)]
+TopLogprobs = Annotated[int, Field(ge=0, le=bounds.TOP_LOGPROBS)]
 # -1 is llama.cpp's and vLLM's word for no budget.
 Budget = Annotated[int, Field(ge=-1)]
 FormatName = Annotated[str, Field(max_length=bounds.NAME_CHARS)]
@@ -80,9 +81,8 @@ class GenerationRequest(RequestModel):
     repeat_penalty: _RepetitionPenalty | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
     logit_bias: Annotated[_Biases, Field(max_length=bounds.LOGIT_BIASES, fail_fast=True)] | None = None
-    top_logprobs: Annotated[int, Field(ge=0, le=bounds.TOP_LOGPROBS)] | None = None
 
-    def sampling(self, *, logprobs: bool) -> Sampling:
+    def sampling(self, top_logprobs: int | None = None) -> Sampling:
         return Sampling(
             temperature=1.0 if self.temperature is None else self.temperature,
             top_p=1.0 if self.top_p is None else self.top_p,
@@ -94,7 +94,7 @@ class GenerationRequest(RequestModel):
             # To vLLM's and llama.cpp's users, -1 is no seed.
             seed=None if self.seed == -1 else self.seed,
             logit_bias=self.logit_bias,
-            top_logprobs=(self.top_logprobs or 0) if logprobs else None,
+            top_logprobs=top_logprobs,
         )
 
     def stop_strings(self) -> tuple[str, ...]:

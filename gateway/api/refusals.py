@@ -1,36 +1,41 @@
-"""Fields of OpenAI's API and of the engines' own that would change the result, and that the gateway can't honour."""
+"""Known fields that would change the result. A dialect honours those that it declares, and refuses the rest."""
 
 from typing import Any
+
+from pydantic import BaseModel
 
 from gateway.core.errors import Unsupported
 
 # Beside null and empty values, each field is accepted with the value that asks for nothing.
-CHAT_ONLY: dict[str, Any] = {"audio": None, "web_search_options": None, "modalities": ["text"], "store": False}
-RESPONSES_ONLY: dict[str, Any] = {
-    **dict.fromkeys(("prompt", "personality", "previous_input_messages", "storage_routing")),
-    # Chat's, which people bring along.
-    **dict.fromkeys(("messages", "max_tokens", "max_completion_tokens", "response_format", "reasoning_effort")),
-    "chat_template_kwargs": {},
-    "include_reasoning": True,
+_NEUTRAL_VALUES: dict[str, Any] = {
+    # Chat Completions
+    **dict.fromkeys(("audio", "functions", "max_completion_tokens", "max_tokens", "messages", "moderation")),
+    **dict.fromkeys(("reasoning_effort", "web_search_options")),
+    "logprobs": False,
+    "modalities": ["text"],
     "n": 1,
-}
-_NEUTRAL: dict[str, Any] = {
-    "moderation": None,
+    "response_format": {"type": "text"},
+    "top_logprobs": 0,
+    # Responses
+    **dict.fromkeys(("input", "instructions", "max_output_tokens", "previous_response_id")),
+    **dict.fromkeys(("personality", "previous_input_messages", "prompt", "storage_routing")),
+    # Messages
+    **dict.fromkeys(("compaction", "container", "mcp_servers", "output_config", "stop_sequences", "system")),
+    "resumption": {"type": "disabled"},
     # vLLM and SGLang
-    **dict.fromkeys(
-        ("allowed_token_ids", "bad_words", "cache_salt", "chat_template", "documents", "logits_processors")
-    ),
-    **dict.fromkeys(("logprob_token_ids", "prompt_logprobs", "repetition_detection", "stop_regex", "stop_token_ids")),
+    **dict.fromkeys(("allowed_token_ids", "bad_words", "cache_salt", "chat_template", "documents")),
+    **dict.fromkeys(("logits_processors", "logprob_token_ids", "prompt_logprobs", "repetition_detection")),
+    **dict.fromkeys(("stop_regex", "stop_token_ids", "truncate_prompt_tokens")),
     **dict.fromkeys(("guided_choice", "guided_grammar", "guided_json", "guided_regex", "ebnf", "regex", "lora_path")),
-    **dict.fromkeys(
-        ("continue_final_message", "echo", "ignore_eos", "include_stop_str_in_output", "no_stop_trim"), False
-    ),
-    **dict.fromkeys(("return_prompt_text", "return_token_ids", "return_tokens_as_token_ids", "use_beam_search"), False),
+    **dict.fromkeys(("continue_final_message", "echo", "ignore_eos", "include_stop_str_in_output"), False),
+    **dict.fromkeys(("no_stop_trim", "return_prompt_text", "return_token_ids", "return_tokens_as_token_ids"), False),
     "add_generation_prompt": True,
     "best_of": 1,
+    "chat_template_kwargs": {},
+    "include_reasoning": True,
     "length_penalty": 1,
     "min_tokens": 0,
-    "truncate_prompt_tokens": None,
+    "use_beam_search": False,
     "watermarking": False,
     # llama.cpp
     **dict.fromkeys(("grammar", "json_schema", "lora", "samplers")),
@@ -39,19 +44,25 @@ _NEUTRAL: dict[str, Any] = {
     "top_n_sigma": -1,
     "typical_p": 1,
 }
-_INSTEAD = {
-    **dict.fromkeys(("guided_choice", "guided_json", "guided_regex", "regex"), "structured_outputs"),
-    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "max_output_tokens"),
-    "messages": "input",
-    "reasoning_effort": "reasoning.effort",
-    "response_format": "text.format",
-}
+# Names for one thing. A refusal advises the first that the dialect has.
+_SYNONYMS = (
+    ("structured_outputs", "guided_choice", "guided_json", "guided_regex", "regex"),
+    ("max_output_tokens", "max_completion_tokens", "max_tokens"),
+    ("messages", "input", "prompt"),
+    ("instructions", "system", "messages"),
+    ("reasoning_effort", "reasoning.effort", "output_config.effort"),
+    ("response_format", "text.format", "output_config.format"),
+    ("stop", "stop_sequences"),
+    ("tools", "functions"),
+)
 
 
-def refuse_unsupported(fields: dict[str, Any], in_dialect: dict[str, Any]) -> None:
-    for name, value in fields.items():
-        if value not in (None, "", [], in_dialect.get(name, _NEUTRAL.get(name, value))):
-            raise unsupported(name, f"Use '{_INSTEAD[name]}'." if name in _INSTEAD else "")
+def refuse_unsupported(request: BaseModel) -> None:
+    for name, value in (request.model_extra or {}).items():
+        if value not in (None, "", [], _NEUTRAL_VALUES.get(name, value)):
+            synonyms = [other for group in _SYNONYMS if name in group for other in group]
+            own = [other for other in synonyms if other.partition(".")[0] in type(request).model_fields]
+            raise unsupported(name, f"Use '{own[0]}'." if own else "")
 
 
 def unsupported(param: str, advice: str = "") -> Unsupported:

@@ -173,7 +173,11 @@ def _options(names: tuple[str, ...] | None = None) -> list[click.Parameter]:
         field, flag = Settings.model_fields[name], "--" + name.replace("_", "-")
         text = f"{field.description} [default: {field.default}]" if field.default else field.description
         if field.annotation is bool:
-            options.append(click.Option([flag], is_flag=True, default=None, help=text))
+            options.append(
+                click.Option(
+                    [f"{flag}/--no-{flag[2:]}" if field.default else flag], is_flag=True, default=None, help=text
+                )
+            )
             continue
         forms = (field.annotation, *typing.get_args(field.annotation))
         choices = [value for form in forms if typing.get_origin(form) is Literal for value in typing.get_args(form)]

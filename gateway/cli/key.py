@@ -2,8 +2,8 @@
 
 import json
 
-from gateway.api.keys import owner_of_unnamed
 from gateway.config.tables import digest_of
+from gateway.http.keys import owner_of_unnamed
 
 
 def key_table(name: str, key: str, *, was_unnamed: bool) -> str:

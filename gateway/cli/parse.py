@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.events import Opened, Text
+from gateway.core.output import Output
 from gateway.harmony import tokenizer
 from gateway.harmony.parser import Parser
 from gateway.harmony.transcript import ids_of_spelled
@@ -19,12 +19,7 @@ def parsed(output: str, tools: Sequence[str], *, cut: bool) -> Any:
     # An editor or `echo` adds the last line break.
     ids = [*map(int, re.findall(r"\d+", output))] if is_ids else ids_of_spelled(re.sub(r"\r?\n\Z", "", output))
     parser = Parser(tools or re.findall(r"functions\.([^\s{<]+)", tokenizer.decode(ids)))
-    read: list[tuple[Opened, list[str]]] = []
-    for event in [*parser.feed(ids), *parser.finish(cut=cut)]:
-        if isinstance(event, Opened):
-            read.append((event, []))
-        elif isinstance(event, Text):
-            read[-1][1].append(event.text)
-    messages = [{"kind": opened.kind, "name": opened.name or None, "text": "".join(texts)} for opened, texts in read]
+    read = Output([*parser.feed(ids), *parser.finish(cut=cut)])
+    messages = [{"kind": each.kind, "name": each.name or None, "text": each.text} for each in read.messages]
     unread = len(ids) - parser.position
     return msgspec.to_builtins(shown_output(ids, parser.repairs) | {"read_as": messages, "unread_tokens": unread})

@@ -107,6 +107,8 @@ class Settings(BaseSettings):
     """Effort for requests that name none."""
     reasoning_budget: Annotated[Number, Field(ge=0)] | None = None
     """Reasoning tokens after which the model must act or answer, for requests that name no budget."""
+    restore_reasoning: bool = True
+    """Store the reasoning before each call, encrypted, and put it back for clients that drop it."""
     reasoning_field: Literal["reasoning", "reasoning_content"] = "reasoning"
     """Field of a Chat reply that holds the reasoning."""
     reasoning_events: Literal["openai", "open-responses"] = "openai"

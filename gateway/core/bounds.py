@@ -25,3 +25,5 @@ SOCKET_REQUESTS, SOCKET_BYTES = 32, 2 * BODY_BYTES
 CHECK_SECONDS = 3
 # Less than a stream waits for its first token, so that a refusal has its own status.
 QUEUE_SECONDS = 5
+# How long a stream may be silent before it shows that it is alive.
+KEEP_ALIVE_SECONDS = 10

@@ -1,11 +1,19 @@
-"""Who is calling."""
+"""Who is calling, and what their key allows."""
 
 from msgspec import Struct
 
-from gateway.core.quota import Quota
+
+class KeyLimits(Struct, frozen=True):
+    """Says how much one key may use. None is no limit."""
+
+    requests_per_minute: int | None
+    tokens_per_minute: int | None
+    concurrency: int | None
 
 
 class Caller(Struct, frozen=True):
+    """Describes the holder of a key or, on a gateway without keys, anyone."""
+
     name: str = ""
     # Whose stored data it sees. Without keys, everyone is the same owner.
     owner: str = ""
@@ -15,4 +23,4 @@ class Caller(Struct, frozen=True):
     models: frozenset[str] | None = None
     mcp_servers: frozenset[str] | None = None
     reads_metrics: bool = True
-    quota: Quota | None = None
+    limits: KeyLimits | None = None

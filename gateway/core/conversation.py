@@ -52,6 +52,17 @@ class Result(Struct, frozen=True):
 Item = Instruction | UserText | Reasoning | AssistantText | Call | Result
 
 
+class Summary(Struct):
+    """Stands for all that came before it. Clients keep these for good, so fields may be added but not changed."""
+
+    text: str
+    # The messages that the turn answers, where the gateway compacted by itself.
+    open_request: list[str]
+    # How much of the user's latest messages before it is still shown. A client that asks for compaction chooses which
+    # to keep, and may keep them all.
+    kept_chars: int
+
+
 class RawInput(Struct, frozen=True):
     """A tool's input is plain text, in the language of this grammar if there is one."""
 

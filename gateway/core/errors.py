@@ -1,16 +1,25 @@
 """Failures. One that reaches a client says whose fault it was, and a dialect gives it a shape."""
 
+import logging
+import traceback
+from collections.abc import Mapping
+
+log = logging.getLogger(__name__)
+
 
 class StartError(Exception):
     """For the operator: the gateway can't run as it was set up."""
 
 
 class GatewayError(Exception):
+    """A request has failed, and its client is told why."""
+
     status = 500
     code: str | None = "server_error"
     # Whether sending the same request again may help.
     retryable = False
     retry_after = 1.0
+    headers: Mapping[str, str] = {}
 
     def __init__(self, message: str, *, param: str | None = None) -> None:
         super().__init__(message)
@@ -44,6 +53,14 @@ class ContextOverflow(InvalidRequest):
         super().__init__(f"The input exceeds the context window ({self.code}): {detail}")
 
 
+class PromptTooLong(ContextOverflow):
+    """The prompt does not fit, and was counted so that the client knows how much to drop."""
+
+    def __init__(self, tokens: int, context_length: int, *, is_exact: bool = True) -> None:
+        self.size = f"{'' if is_exact else 'at least '}{tokens} tokens > {context_length - 1} maximum"
+        super().__init__(f"{self.size}.")
+
+
 class EngineRefusal(InvalidRequest):
     """The engine found fault with what it was sent."""
 
@@ -53,6 +70,7 @@ class EngineRefusal(InvalidRequest):
 class Unauthorized(GatewayError):
     status = 401
     code = "invalid_api_key"
+    headers: Mapping[str, str] = {"www-authenticate": "Bearer"}
 
 
 class Forbidden(GatewayError):
@@ -63,6 +81,14 @@ class Forbidden(GatewayError):
 class NotFound(GatewayError):
     status = 404
     code = "not_found"
+
+
+class UnknownUrl(GatewayError):
+    code = "unknown_url"
+
+    def __init__(self, message: str, status: int, headers: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
 
 
 class ModelNotFound(NotFound):
@@ -172,3 +198,11 @@ class ShuttingDown(GatewayError):
 
     def __init__(self) -> None:
         super().__init__("The gateway is shutting down.")
+
+
+def as_gateway_error(error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
+        return error
+    # An exception's text may quote a prompt, so only its type and place are logged.
+    log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return Unexpected()

@@ -1,10 +1,14 @@
 """What a turn produces. Every reply, streamed or whole, is written from these."""
 
+import operator
 from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
+
+from gateway.core.conversation import Summary
 
 
 class Kind(Enum):
@@ -85,10 +89,22 @@ class Returned(Struct):
 
 
 class Usage(Struct):
+    """Counts tokens. `prompt` includes `cached`, and `completion` includes `reasoning`."""
+
     prompt: int = 0
     cached: int = 0
     completion: int = 0
     reasoning: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
+
+
+class Compacted(Struct):
+    """The conversation so far has been replaced by a summary, at this cost."""
+
+    summary: Summary
+    usage: Usage
 
 
 FinishReason = Literal["stop", "calls", "length"]
@@ -101,4 +117,4 @@ class Finished(Struct):
     stop_string: str | None = None
 
 
-Event = Opened | Text | Running | Returned | Finished
+Event = Opened | Text | Running | Returned | Compacted | Finished

@@ -1,12 +1,15 @@
 """How a turn is to be generated."""
 
-from typing import Literal
+from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+_USUAL_COMPACTION_SHARE = 0.8
 
 
 class Sampling(Struct, frozen=True):
-    """The defaults are OpenAI's advice for gpt-oss. Engines have others, so these are always sent."""
+    """Says how tokens are drawn. The defaults are OpenAI's advice for gpt-oss, and are always sent."""
 
     temperature: float = 1.0
     top_p: float = 1.0
@@ -20,25 +23,49 @@ class Sampling(Struct, frozen=True):
     # How many alternatives to report beside each token's log probability; None reports nothing.
     top_logprobs: int | None = None
 
+    def with_seed_offset(self, offset: int) -> Self:
+        """Choices and retries would all be the same under one seed."""
+        return self if self.seed is None or not offset else replace(self, seed=(self.seed + offset) % 2**63)
+
 
 class ToolChoice(Struct, frozen=True):
+    """Says which of the offered tools the model may or must call."""
+
     # None allows every tool, and an empty set none.
     allowed: frozenset[str] | None = None
     required: bool = False
     parallel: bool = True
 
 
+class Compaction(Struct, frozen=True):
+    """Says from which length on a conversation is summarised."""
+
+    # None is most of the context.
+    tokens: int | None = None
+
+    def threshold(self, context_length: int) -> int:
+        return min(self.tokens or int(context_length * _USUAL_COMPACTION_SHARE), context_length - 1)
+
+
 class TurnOptions(Struct, frozen=True):
+    """Holds all that a request says about its turn, beside the conversation."""
+
     sampling: Sampling = Sampling()
     tool_choice: ToolChoice = ToolChoice()
     max_tokens: int | None = None
     # None leaves it to the settings, and -1 is no budget.
     reasoning_budget: int | None = None
     stop: tuple[str, ...] = ()
-    # Drops old turns from a prompt that does not fit: in large steps, for the prefix cache, or as few as will do.
-    truncate: Literal["in steps", "least"] | None = None
-    # Whose reasoning is restored and kept, and the stored response that it is deleted with. None does neither.
-    owner: str | None = None
+    # Drops old turns from a prompt that does not fit.
+    truncate: bool = False
+    # The error for a prompt that does not fit is to say how long it is.
+    counts_overflow: bool = False
+    # Summarises the conversation first, if it is long.
+    compaction: Compaction | None = None
+    # Summarises it whatever its length, and does not answer.
+    only_compacts: bool = False
+    # Whether reasoning is stored, for a client that may drop it, and the stored response that it is deleted with.
+    keeps_reasoning: bool = True
     response_id: str | None = None
     # The client's name for the conversation, which then stays on one engine.
     cache_key: str | None = None

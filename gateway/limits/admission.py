@@ -1,25 +1,32 @@
 """Whether a request may run now: its key's limits, then a bounded number at once behind a bounded queue."""
 
 import asyncio
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 
 from gateway.config import Settings
 from gateway.core import bounds
+from gateway.core.caller import Caller, KeyLimits
+from gateway.core.context import RequestContext
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import InvalidRequest, QueueFull, ShuttingDown
-from gateway.core.visit import Visit
 from gateway.engines.batching import LoadGauge
+from gateway.limits.quota import Quota, TokenAccount
 
-# Another worker can't wake this one when a place comes free.
+# Another worker can't wake this one when a slot comes free.
 _POLL_SECONDS = 0.02
 
 
 class Admission:
-    def __init__(self, settings: Settings, counters: SharedCounters, crowd: LoadGauge | None = None) -> None:
-        self._crowd = crowd or LoadGauge()
-        self._places = settings.max_concurrency
+    """Gives each reply that is generated one of the gateway's slots. Requests that find none free wait in line."""
+
+    def __init__(self, settings: Settings, counters: SharedCounters, load: LoadGauge | None = None) -> None:
+        self._load = load or LoadGauge()
+        self._slots = settings.max_concurrency
         self._queue_length = settings.max_queue
         self._counters = counters
+        self._quotas: dict[tuple[str, KeyLimits], Quota] = {}
         self.running = counters.counter("running")
         self.queued = counters.counter("queued")
         # Admitted or queued in this process.
@@ -28,63 +35,63 @@ class Admission:
         self._line: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._poller: asyncio.Task[None] | None = None
 
-    async def enter(self, visit: Visit, places: int) -> None:
-        """What it takes is held until the visit ends."""
-        if places > self._places:
-            raise InvalidRequest(f"This gateway runs at most {self._places} replies at once.", param="n")
-        if visit.places is None:
-            if self.is_draining:
-                raise ShuttingDown()
-            if quota := visit.caller.quota:
-                quota.enter()
-            visit.places = 0
-            self.open_here += 1
-            visit.at_end.append(self._leave)
-        if places and not visit.places and (self._line or not self._take(places)):
-            await self._wait_for(places, visit)
-        visit.places = visit.places or places
+    def quota_of(self, caller: Caller) -> Quota | None:
+        if caller.limits is None:
+            return None
+        if (key := (caller.name, caller.limits)) not in self._quotas:
+            self._quotas[key] = Quota(self._counters, *key)
+        return self._quotas[key]
 
-    def reserve(self, visit: Visit, tokens: int) -> None:
-        """A prompt is paid for before it runs, so that a burst of requests can't overdraw the limit."""
-        if quota := visit.caller.quota:
-            quota.reserve(tokens)
-            visit.reserved_tokens += tokens
+    async def admit(self, context: RequestContext, slots: int) -> TokenAccount:
+        """What the request takes is among its resources, and so is given back when it ends."""
+        if slots > self._slots:
+            raise InvalidRequest(f"This gateway runs at most {self._slots} replies at once.", param="n")
+        if self.is_draining:
+            raise ShuttingDown()
+        quota = self.quota_of(context.caller)
+        account = context.resources.enter_context(quota.open_request(context.meter)) if quota else TokenAccount()
+        granted = asyncio.get_running_loop().create_future()
+        context.resources.enter_context(self._holding(slots, granted))
+        if slots and (self._line or not self._take(slots)):
+            await self._wait_in_line(slots, granted)
+        else:
+            granted.set_result(None)
+        return account
 
-    def _leave(self, visit: Visit) -> None:
-        self.open_here -= 1
-        self._hold(-(visit.places or 0))
-        if quota := visit.caller.quota:
-            usage = visit.usage()
-            quota.leave(usage.prompt + usage.completion - visit.reserved_tokens)
-        self._advance()
+    @contextlib.contextmanager
+    def _holding(self, slots: int, granted: asyncio.Future[None]) -> Iterator[None]:
+        self.open_here += 1
+        try:
+            yield
+        finally:
+            self.open_here -= 1
+            self._count(-slots if granted.done() else 0)
+            self._advance()
 
-    def _take(self, places: int) -> bool:
+    def _take(self, slots: int) -> bool:
         with self._counters.lock():
-            is_free = self.running.total() + places <= self._places
-            self._hold(places if is_free else 0)
+            is_free = self.running.total() + slots <= self._slots
+            self._count(slots if is_free else 0)
         return is_free
 
-    def _hold(self, places: int) -> None:
-        self.running.add(places)
-        self._crowd.add(places)
+    def _count(self, slots: int) -> None:
+        self.running.add(slots)
+        self._load.add(slots)
 
-    async def _wait_for(self, places: int, visit: Visit) -> None:
+    async def _wait_in_line(self, slots: int, granted: asyncio.Future[None]) -> None:
         with self._counters.lock():
             if self.queued.total() >= self._queue_length:
-                raise QueueFull(f"The gateway is full: {self._places} replies may run, and {self._queue_length} wait.")
+                raise QueueFull(f"The gateway is full: {self._slots} replies may run, and {self._queue_length} wait.")
             self.queued.add(1)
-        granted = asyncio.get_running_loop().create_future()
-        self._line.append((places, granted))
+        self._line.append((slots, granted))
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll())
         try:
             await asyncio.wait([granted], timeout=bounds.QUEUE_SECONDS)
         finally:
             self.queued.add(-1)
-            if granted.done():
-                visit.places = places
-            else:
-                self._line.remove((places, granted))
+            if not granted.done():
+                self._line.remove((slots, granted))
         if not granted.done():
             raise QueueFull(f"The gateway is full: no place came free within {bounds.QUEUE_SECONDS} s.")
 

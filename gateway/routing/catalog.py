@@ -1,13 +1,10 @@
 """The models on offer, the names that they answer to, and who may use them."""
 
-from typing import Protocol
-
 from msgspec import Struct
 
 from gateway.config import Settings, short_name
 from gateway.core.caller import Caller
 from gateway.core.errors import ModelNotFound
-from gateway.core.visit import Visit
 from gateway.routing.fleet import Fleet
 from gateway.routing.pool import Pool
 
@@ -18,20 +15,11 @@ class Model(Struct, frozen=True):
     pool: Pool
 
 
-class ModelFinder(Protocol):
-    async def find(self, visit: Visit, asked: str | None) -> Model: ...
-
-
 class Catalog:
     def __init__(self, fleet: Fleet, settings: Settings) -> None:
         self._fleet = fleet
         self._is_demo = settings.demo
         self._names_are_set = bool(settings.models or settings.model_name)
-
-    async def find(self, visit: Visit, asked: str | None) -> Model:
-        pool = await self.resolve(visit.caller, asked)
-        visit.model = pool.name
-        return await self.ready_model(pool)
 
     async def resolve(self, caller: Caller, asked: str | None) -> Pool:
         """With no name, the first model that the caller may use."""

@@ -18,7 +18,7 @@ import uvloop
 
 from gateway.config import Settings
 from gateway.core.errors import StartError
-from gateway.server.parts import Job, Parts
+from gateway.server.services import Job, Services
 from gateway.server.worker import SIGNALS, work
 
 log = logging.getLogger(__name__)
@@ -30,15 +30,15 @@ _SECONDS_TO_EXIT = 8
 
 def serve(settings: Settings) -> None:
     with contextlib.ExitStack() as stack:
-        parts = Parts(settings, stack)
+        services = Services(settings, stack)
         _settle_memory()
         # Until there is someone to drain the requests.
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-        parts.announce()
+        services.announce()
         if settings.workers == 1:
-            uvloop.run(work(parts, [parts.own_engine] if parts.own_engine else []))
+            uvloop.run(work(services, [services.own_engine] if services.own_engine else []))
         else:
-            _Supervisor(parts).run()
+            _Supervisor(services).run()
 
 
 def _settle_memory() -> None:
@@ -54,17 +54,17 @@ def _settle_memory() -> None:
 class _Supervisor:
     """It has no threads and no event loop, so it can fork at any time."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._workers: dict[int, BaseProcess] = {}
         self._is_stopping = False
         # Only this process keeps the second end, so the first becomes readable when it dies.
         self._lifeline, self._own_end = os.pipe()
 
     def run(self) -> None:
-        own_engine = self._parts.own_engine
+        own_engine = self._services.own_engine
         engines = [self._fork(partial(_until_terminated, own_engine))] if own_engine else []
-        for number in range(self._parts.settings.workers):
+        for number in range(self._services.settings.workers):
             self._start_worker(number)
         for each in SIGNALS:
             signal.signal(each, self._stop)
@@ -87,7 +87,7 @@ class _Supervisor:
             if process.is_alive():
                 continue
             del self._workers[number]
-            self._parts.counters.release_worker(number)
+            self._services.counters.release_worker(number)
             if not self._is_stopping:
                 log.warning("Worker %d ended with status %s; starting another.", number, process.exitcode)
                 time.sleep(_RESTART_PAUSE_SECONDS)
@@ -99,17 +99,17 @@ class _Supervisor:
     def _stop(self, number: int, _: FrameType | None) -> None:
         if not self._is_stopping:
             signal.signal(signal.SIGALRM, lambda *_: self._stop(signal.SIGKILL, None))
-            signal.alarm(int(self._parts.settings.drain_seconds) + _SECONDS_TO_EXIT)
+            signal.alarm(int(self._services.settings.drain_seconds) + _SECONDS_TO_EXIT)
         self._is_stopping = True
         for process in list(self._workers.values()):
             if process.pid and process.exitcode is None:
                 os.kill(process.pid, number)
         # Or it would queue connections for nobody once the last worker has gone.
-        self._parts.listener.close()
+        self._services.listener.close()
 
     def _start_worker(self, number: int) -> None:
-        self._parts.counters.worker = number
-        self._workers[number] = self._fork(partial(work, self._parts))
+        self._services.counters.worker = number
+        self._workers[number] = self._fork(partial(work, self._services))
 
     def _fork(self, job: Job) -> BaseProcess:
         process = multiprocessing.get_context("fork").Process(target=self._in_child, args=(job,))

@@ -12,18 +12,17 @@ import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets import State
 
-from gateway.api.app import create_app
-from gateway.api.responses.running import Running
-from gateway.api.responses.service import Service
 from gateway.core import bounds
+from gateway.http.app import create_app
+from gateway.jobs.responses import RunningResponses
 from gateway.limits.admission import Admission
-from gateway.server.parts import BACKLOG, Job, Parts
+from gateway.server.services import BACKLOG, Job, Services
 from gateway.telemetry.observer import Observer
 from gateway.tools.toolbox import close_all
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After the drain, for open replies to be told that it is over.
-_LAST_WORDS_SECONDS = 1
+_SHUTDOWN_EVENT_SECONDS = 1
 # uvloop accepts one connection for each descriptor and turn of the loop, and a busy loop turns a few times a second.
 _LISTENER_COPIES = 31
 
@@ -38,7 +37,9 @@ class _WebSocket(WebSocketsSansIOProtocol):
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, admission: Admission, running: Running, drain_seconds: float) -> None:
+    def __init__(
+        self, config: uvicorn.Config, admission: Admission, running: RunningResponses, drain_seconds: float
+    ) -> None:
         super().__init__(config)
         self._admission = admission
         self._running = running
@@ -75,17 +76,18 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
-    settings, store = parts.settings, parts.store
+async def work(services: Services, beside: Sequence[Job] = ()) -> None:
+    settings, store = services.settings, services.store
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(parts.fleet.aclose)
-        stack.push_async_callback(close_all, parts.planner.servers)
+        stack.push_async_callback(services.fleet.aclose)
+        stack.push_async_callback(close_all, services.mcp_servers)
         stack.callback(store.database.close)
-        observer = Observer(parts.metrics, quiet=settings.quiet, traces=parts.traces)
+        observer = Observer(services.metrics, quiet=settings.quiet, traces=services.traces)
         stack.callback(observer.close)
-        service = Service(settings, parts.planner, parts.catalog, store)
         config = uvicorn.Config(
-            create_app(service, parts.catalog, parts.keys, parts.admission, observer),
+            create_app(
+                lambda: services.runtime, store, services.running, services.admission, observer, settings.cors_origin
+            ),
             http="httptools",
             ws=_WebSocket,
             ws_max_size=bounds.BODY_BYTES,
@@ -99,12 +101,12 @@ async def work(parts: Parts, beside: Sequence[Job] = ()) -> None:
             backlog=BACKLOG,
             # Longer than clients and proxies keep a connection, so that they never reuse a closed one.
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_EVENT_SECONDS,
         )
-        server = _Server(config, parts.admission, service.running, settings.drain_seconds)
+        server = _Server(config, services.admission, services.running, settings.drain_seconds)
         server.take_signals()
-        listeners = [parts.listener, *(parts.listener.dup() for _ in range(_LISTENER_COPIES))]
-        jobs = [server.serve(listeners), parts.fleet.watch(), store.maintain(), service.running.keep_leases()]
+        listeners = [services.listener, *(services.listener.dup() for _ in range(_LISTENER_COPIES))]
+        jobs = [server.serve(listeners), services.fleet.watch(), store.maintain(), services.running.keep_leases()]
         tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]
         done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in running:

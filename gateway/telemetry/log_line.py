@@ -11,7 +11,7 @@ from collections import deque
 import msgspec
 
 from gateway.core.events import Usage
-from gateway.core.visit import Visit
+from gateway.core.stats import RequestStats
 
 _encode = msgspec.json.Encoder().encode
 _WRITE_SECONDS = 0.1
@@ -48,8 +48,8 @@ class RequestLog:
         self._writer = threading.Thread(target=self._keep_writing, daemon=True)
         self._writer.start()
 
-    def add(self, visit: Visit, usage: Usage) -> None:
-        self._lines.append(_line(visit, usage))
+    def add(self, stats: RequestStats, key: str, usage: Usage) -> None:
+        self._lines.append(_line(stats, key, usage))
 
     def close(self) -> None:
         self._closing.set()
@@ -70,25 +70,25 @@ class RequestLog:
                 os.write(1, run)
 
 
-def _line(visit: Visit, usage: Usage) -> bytes:
+def _line(stats: RequestStats, key: str, usage: Usage) -> bytes:
     line = _Line(
         datetime.datetime.now(datetime.UTC),
-        visit.id,
-        visit.method,
-        visit.route,
-        visit.status,
-        round((time.monotonic() - visit.started) * 1000, 1),
-        visit.error,
-        visit.caller.name,
-        visit.model,
-        visit.engines,
-        visit.first_token and round((visit.first_token - visit.started) * 1000, 1),
+        stats.id,
+        stats.method,
+        stats.route,
+        stats.status,
+        round((time.monotonic() - stats.started) * 1000, 1),
+        stats.error,
+        key,
+        stats.model,
+        stats.engines,
+        stats.first_token and round((stats.first_token - stats.started) * 1000, 1),
         usage.prompt,
         usage.cached,
         usage.completion,
-        sorted({turn.finish for turn in visit.turns if turn.finish}),
-        sorted({repair for turn in visit.turns for _, repair in turn.repairs}),
-        visit.failovers,
-        len(visit.tool_runs),
+        sorted({turn.finish for turn in stats.turns if turn.finish}),
+        sorted({repair for turn in stats.turns for _, repair in turn.repairs}),
+        stats.failovers,
+        len(stats.tool_runs),
     )
     return _encode(line) + b"\n"

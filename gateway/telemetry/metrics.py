@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gateway.core.events import Repair, Usage
-from gateway.core.visit import Visit
+from gateway.core.stats import RequestStats
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
 _PREFIX = "harmony_gateway_"
@@ -81,29 +81,29 @@ class Metrics:
         for repair in Repair:
             self._repairs(repair)
 
-    def count(self, visit: Visit, usage: Usage) -> None:
-        model, key = visit.model or "", visit.caller.name
-        self._requests(visit.route, visit.status, visit.error or "", model, key).inc()
-        self._duration(visit.route).observe(time.monotonic() - visit.started)
-        if not visit.turns:
+    def count(self, stats: RequestStats, key: str, usage: Usage) -> None:
+        model = stats.model or ""
+        self._requests(stats.route, stats.status, stats.error or "", model, key).inc()
+        self._duration(stats.route).observe(time.monotonic() - stats.started)
+        if not stats.turns:
             return
-        if visit.first_token:
-            self._first_token(model).observe(visit.first_token - visit.started)
+        if stats.first_token:
+            self._first_token(model).observe(stats.first_token - stats.started)
         for counter, amount in (
             (self._tokens("input", model, key), usage.prompt),
             (self._tokens("cached", model, key), usage.cached),
             (self._tokens("output", model, key), usage.completion),
             (self._tokens("reasoning", model, key), usage.reasoning),
-            (self._violations(model), visit.violations),
-            (self._restored(model), visit.restored),
-            (self._failovers(model), visit.failovers),
+            (self._violations(model), stats.violations),
+            (self._restored(model), stats.restored),
+            (self._failovers(model), stats.failovers),
         ):
             if amount > 0:
                 counter.inc(amount)
-        for turn in visit.turns:
+        for turn in stats.turns:
             for _, repair in turn.repairs:
                 self._repairs(repair).inc()
-        for run in visit.tool_runs:
+        for run in stats.tool_runs:
             self._tool_calls(run.server, "failed" if run.failed else "completed").inc()
 
     def exposition(self) -> bytes:

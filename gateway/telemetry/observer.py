@@ -1,10 +1,10 @@
-"""Hands each finished visit to the log, the metrics and the traces."""
+"""Hands each finished request to the log, the metrics and the traces."""
 
 import importlib.util
 import os
 
+from gateway.core.context import RequestContext
 from gateway.core.errors import StartError
-from gateway.core.visit import Visit
 from gateway.telemetry.log_line import RequestLog
 from gateway.telemetry.metrics import Metrics
 
@@ -24,6 +24,8 @@ def traces_are_on() -> bool:
 
 
 class Observer:
+    """Records requests as they end."""
+
     def __init__(self, metrics: Metrics, *, quiet: bool, traces: bool) -> None:
         self.metrics = metrics
         self._log = None if quiet else RequestLog()
@@ -33,13 +35,13 @@ class Observer:
 
             self._traces = Traces()
 
-    def record(self, visit: Visit) -> None:
-        usage = visit.usage()
-        self.metrics.count(visit, usage)
+    def record(self, context: RequestContext) -> None:
+        stats, key, usage = context.stats, context.caller.name, context.meter.total()
+        self.metrics.count(stats, key, usage)
         if self._log:
-            self._log.add(visit, usage)
+            self._log.add(stats, key, usage)
         if self._traces:
-            self._traces.trace(visit, usage)
+            self._traces.trace(stats, key, usage)
 
     def close(self) -> None:
         if self._log:

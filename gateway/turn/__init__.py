@@ -1,1 +1,1 @@
-"""Runs one turn: render, generate, parse, continue, check."""
+"""One turn of the assistant: its plan, its state, the checks of its output, and the runner that drives it."""

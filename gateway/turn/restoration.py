@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gateway.core.conversation import AssistantText, Call, Item, Reasoning
-from gateway.core.events import Event, Kind, Opened, Text
-from gateway.core.object_ids import new_id
+from gateway.core.events import Kind
+from gateway.core.options import TurnOptions
+from gateway.core.output import Output, OutputMessage
 from gateway.harmony.history import open_loop_start
 from gateway.store.reasoning import ReasoningStore
 
@@ -23,34 +24,33 @@ class KeptCall(NamedTuple):
     thread: str
 
 
-class CallLog:
-    """Gives each call of a turn its id, and notes the reasoning that led to it."""
+class ReasoningKeeper:
+    """Stores the reasoning that led to each call of one turn, under the call's id."""
 
-    def __init__(self) -> None:
-        self.reasoning_by_call: dict[str, list[str]] = {}
-        self._messages: list[list[str]] = []
-        self._call_id = ""
-        # Of the last call.
-        self.arguments: list[str] = []
+    def __init__(self, store: ReasoningStore | None, owner: str, options: TurnOptions, output: Output) -> None:
+        self._store = store
+        self._owner = owner
+        self._options = options
+        self._output = output
+        self._messages_saved = 0
+        self._unsaved: dict[str, list[str]] = {}
 
-    def see(self, events: list[Event]) -> None:
-        for event in events:
-            if isinstance(event, Text):
-                if event.kind is Kind.REASONING:
-                    self._messages[-1].append(event.text)
-                elif event.kind is Kind.CALL:
-                    self.arguments.append(event.text)
-            elif isinstance(event, Opened) and event.kind is Kind.REASONING:
-                self._messages.append([])
-            elif isinstance(event, Opened) and event.kind is Kind.CALL:
-                event.call_id = self._call_id = new_id("call")
-                self.arguments = []
-                if self._messages:
-                    self.reasoning_by_call[event.call_id] = ["".join(pieces) for pieces in self._messages]
-                    self._messages = []
+    def add_result(self, call_id: str, call: KeptCall) -> None:
+        self._unsaved[_RESULT + call_id] = list(call)
 
-    def keep_last(self, call: KeptCall) -> None:
-        self.reasoning_by_call[_RESULT + self._call_id] = list(call)
+    async def save(self) -> None:
+        """Must come before the client hears of a call's end, since it may then send the call back."""
+        messages = self._output.messages[self._messages_saved :] if self._options.keeps_reasoning else []
+        self._messages_saved += len(messages)
+        thoughts: list[OutputMessage] = []
+        for message in messages:
+            if message.kind is Kind.REASONING:
+                thoughts.append(message)
+            elif message.kind is Kind.CALL and thoughts:
+                self._unsaved[message.call_id], thoughts = [thought.text for thought in thoughts], []
+        unsaved, self._unsaved = self._unsaved, {}
+        if self._store and unsaved:
+            await self._store.keep(self._owner, unsaved, self._options.response_id)
 
 
 async def kept_calls(call_ids: Collection[str], sealed: ReasoningStore, owner: str) -> dict[str, KeptCall]:

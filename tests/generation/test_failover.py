@@ -81,13 +81,13 @@ def test_json_that_goes_wrong_without_its_grammar_is_an_error(fleet, front):
     assert front.events(response_format=json_format(CITY))[-1]["error"]["code"] == "invalid_model_output"
 
 
-def test_input_that_only_a_grammar_can_check_is_an_error_once_the_grammar_is_lost(fleet, front):
+def test_a_custom_tools_input_goes_on_without_its_grammar(fleet, front):
     output = THOUGHT + "<|channel|>commentary to=functions.f<|message|>a a a<|call|>"
     grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "a" (" a")*'}
     tools = [{"type": "custom", "name": "f", "format": grammar}]
-    for after, status in (("Let me", "completed"), ("a a", "failed")):
+    for after in ("Let me", "a a"):
         fleet.say(Relay(output, (place_after(output, after), "error")))
-        assert front.respond(stream=True, tools=tools)["status"] == status
+        assert front.respond(stream=True, tools=tools)["status"] == "completed"
 
 
 @pytest.mark.parametrize(("places", "engines"), [([0] * 9, 2), ([4, 5, 6, 7], 3)], ids=["at once", "later"])

@@ -60,8 +60,8 @@ def test_errors_leave_the_socket_usable(gateway):
         assert json.loads(socket.recv(10))["status"] == 400
         assert exchange(socket, type="response.dance")["error"]["param"] == "type"
         assert exchange(socket, input="x", background=True)["error"]["param"] == "background"
-        orphan = [{"type": "function_call_output", "call_id": "none", "output": ""}]
-        assert [exchange(socket, input=orphan, previous_response_id=first["id"])["status"] for _ in range(2)] == [
+        refused = {"input": "x", "tool_choice": "required"}
+        assert [exchange(socket, **refused, previous_response_id=first["id"])["status"] for _ in range(2)] == [
             400,
             404,
         ]

@@ -18,7 +18,9 @@ from harness.harmony import answer
 
 ENDLESS = Say(answer(" more" * 20_000), pace=0.05)
 KEYS = """
-    api_key = "operator"
+    [keys.operator]
+    key = "operator"
+    metrics = true
     [keys.few]
     key = "few"
     requests_per_minute = 5

@@ -1,28 +1,18 @@
-"""One choice's events as Chat deltas. A whole reply is these added up."""
+"""One choice's events as Chat deltas, and the shapes that a whole reply shares with them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
 from gateway.api.fields import Json
 from gateway.api.logprobs import entries_of
-from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
+from gateway.core.events import Event, Finished, Kind, Logprob, Opened, Text, Usage
 
-# The field that holds the text of each type of call.
-TEXT_FIELDS = {"function": "arguments", "custom": "input"}
-
-
-class Style(Struct, frozen=True):
-    # None leaves the reasoning out.
-    reasoning_field: str | None
-    # The older `function_call` in place of `tool_calls`.
-    legacy_calls: bool
-    logprobs: bool
-    custom_tools: frozenset[str]
+FINISH_REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length"}
 
 
 class Choice(Struct, gc=False):
-    """The one entry in a chunk's `choices`."""
+    """Is the one entry in a chunk's `choices`."""
 
     index: int
     delta: Json
@@ -31,13 +21,16 @@ class Choice(Struct, gc=False):
 
 
 class DeltaWriter:
-    def __init__(self, index: int, style: Style) -> None:
+    """Writes the chunks of one choice. Messages that share a field stand a line apart in it."""
+
+    def __init__(self, index: int, reasoning_field: str | None, custom_tools: Collection[str]) -> None:
         self._index = index
-        self._style = style
+        self._reasoning_field = reasoning_field
+        self._custom_tools = custom_tools
         self._field: str | None = None
         self._fields_written: set[str] = set()
-        self._calls = 0
-        self._call_type = "function"
+        self._call_index = -1
+        self._is_custom = False
         self.usage = Usage()
 
     def opening(self) -> Choice:
@@ -48,40 +41,47 @@ class DeltaWriter:
         for event in events:
             if type(event) is Text:
                 if event.kind is Kind.CALL:
-                    choices.append(Choice(self._index, self._call({TEXT_FIELDS[self._call_type]: event.text})))
+                    call = (
+                        {"custom": {"input": event.text}}
+                        if self._is_custom
+                        else {"function": {"arguments": event.text}}
+                    )
+                    choices.append(self._call_delta(call))
                 elif self._field:
                     choices.append(choice := Choice(self._index, {self._field: event.text}))
                     if event.logprobs:
-                        choice.logprobs = logprobs_of(entries_of(event.logprobs))
+                        choice.logprobs = logprobs_of(event.logprobs)
             elif isinstance(event, Opened):
-                if delta := self._open(event):
-                    choices.append(Choice(self._index, delta))
+                choices += self._open(event)
             elif isinstance(event, Finished):
                 self.usage = event.usage
-                calls = "function_call" if self._style.legacy_calls else "tool_calls"
-                choices.append(Choice(self._index, {}, None, calls if event.reason == "calls" else event.reason))
+                choices.append(Choice(self._index, {}, None, FINISH_REASONS[event.reason]))
         return choices
 
-    def _open(self, event: Opened) -> Json | None:
+    def _open(self, event: Opened) -> list[Choice]:
         if event.kind is Kind.CALL:
-            self._calls += 1
-            kind = self._call_type = "custom" if event.name in self._style.custom_tools else "function"
-            return self._call({"name": event.name, TEXT_FIELDS[kind]: ""}, id=event.call_id, type=kind)
-        self._field = self._style.reasoning_field if event.kind is Kind.REASONING else "content"
+            self._call_index += 1
+            self._is_custom = event.name in self._custom_tools
+            return [self._call_delta(tool_call(event.call_id, event.name, "", is_custom=self._is_custom))]
+        self._field = self._reasoning_field if event.kind is Kind.REASONING else "content"
         if self._field in self._fields_written:
-            return {self._field: "\n"}
+            return [Choice(self._index, {self._field: "\n"})]
         if self._field:
             self._fields_written.add(self._field)
-        return None
+        return []
 
-    def _call(self, function: Json, **identity: str) -> Json:
-        if self._style.legacy_calls:
-            return {"function_call": function}
-        return {"tool_calls": [{"index": self._calls - 1, **identity, self._call_type: function}]}
+    def _call_delta(self, call: Json) -> Choice:
+        return Choice(self._index, {"tool_calls": [{"index": self._call_index, **call}]})
 
 
-def logprobs_of(entries: list[Json]) -> Json:
-    return {"content": entries, "refusal": None}
+def tool_call(call_id: str, name: str, text: str, *, is_custom: bool) -> Json:
+    if is_custom:
+        return {"id": call_id, "type": "custom", "custom": {"name": name, "input": text}}
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+
+
+def logprobs_of(logprobs: Sequence[Logprob]) -> Json:
+    return {"content": entries_of(logprobs), "refusal": None}
 
 
 def usage_of(usages: Sequence[Usage]) -> Json:

@@ -6,51 +6,51 @@ from gateway.api.chat.request import (
     AllowedToolChoice,
     ChatRequest,
     ChatTool,
-    Function,
-    FunctionName,
     NamedTool,
     ResponseFormat,
 )
 from gateway.api.fields import EFFORTS, answer_schema, packed
 from gateway.api.formats import answer_format
-from gateway.api.refusals import CHAT_ONLY, refuse_unsupported, unsupported
+from gateway.api.refusals import unsupported
+from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Conversation, Effort, JsonFormat, RawInput, Tool
 from gateway.core.errors import InvalidRequest
 from gateway.core.options import ToolChoice, TurnOptions
 
 
-def conversation_of(request: ChatRequest) -> Conversation:
-    refuse_unsupported(request.model_extra or {}, CHAT_ONLY)
-    if request.tools and request.functions:
-        raise InvalidRequest("Give 'tools' or the older 'functions', not both.", param="functions")
-    tools = [_tool(tool, at) for at, tool in enumerate(request.tools or ()) if tool.type in ("function", "custom")]
-    tools += map(_function, request.functions or ())
+def tools_of(request: ChatRequest) -> ToolRegistry:
+    return ToolRegistry(
+        _tool(tool, at) for at, tool in enumerate(request.tools or ()) if tool.type in ("function", "custom")
+    )
+
+
+def conversation_of(request: ChatRequest, tools: ToolRegistry) -> Conversation:
     answer = answer_format(_format(request.response_format), request.structured_outputs)
-    return Conversation(items_of(request.messages), tuple(tools), answer, _effort(request), request.verbosity)
+    return Conversation(items_of(request.messages), tools.offered(), answer, _effort(request), request.verbosity)
 
 
-def options_of(request: ChatRequest, owner: str) -> TurnOptions:
+def options_of(request: ChatRequest, tools: ToolRegistry) -> TurnOptions:
     if request.top_logprobs and not request.logprobs:
         raise InvalidRequest("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
     budget = request.thinking_token_budget
     if request.reasoning and request.reasoning.max_tokens is not None:
         budget = request.reasoning.max_tokens
     return TurnOptions(
-        sampling=request.sampling(logprobs=bool(request.logprobs)),
-        tool_choice=_tool_choice(request),
+        sampling=request.sampling((request.top_logprobs or 0) if request.logprobs else None),
+        tool_choice=_tool_choice(request, tools),
         max_tokens=request.max_completion_tokens or request.max_tokens,
         reasoning_budget=budget,
         stop=request.stop_strings(),
         # The older form has no call ids to restore reasoning by.
-        owner=None if request.functions else owner,
+        keeps_reasoning=not request.functions,
         cache_key=request.prompt_cache_key,
         choices=request.n or 1,
     )
 
 
 def _tool(tool: ChatTool, at: int) -> Tool:
-    if tool.type == "function" and tool.function:
-        return _function(tool.function)
+    if tool.type == "function" and (function := tool.function):
+        return Tool(function.name, function.description or "", packed(function.parameters), bool(function.strict))
     if tool.type == "function" or not tool.custom:
         raise missing(f"tools[{at}].{tool.type}")
     grammar = tool.custom.format and tool.custom.format.grammar
@@ -58,20 +58,14 @@ def _tool(tool: ChatTool, at: int) -> Tool:
     return Tool(tool.custom.name, tool.custom.description or "", raw=raw)
 
 
-def _function(function: Function) -> Tool:
-    return Tool(function.name, function.description or "", packed(function.parameters), bool(function.strict))
-
-
-def _tool_choice(request: ChatRequest) -> ToolChoice:
-    choice = request.tool_choice or request.function_call
-    # A reply in the older form has room for one call.
-    parallel = request.parallel_tool_calls is not False and not request.functions
-    if isinstance(choice, NamedTool | FunctionName):
-        return ToolChoice(frozenset([choice.name]), required=True, parallel=False)
+def _tool_choice(request: ChatRequest, tools: ToolRegistry) -> ToolChoice:
+    choice, parallel = request.tool_choice, request.parallel_tool_calls is not False
+    if isinstance(choice, NamedTool):
+        return tools.choice("required", [choice.name], parallel=False)
     if isinstance(choice, AllowedToolChoice):
-        names = frozenset(tool.name for tool in choice.allowed_tools.tools)
-        return ToolChoice(names, choice.allowed_tools.mode == "required", parallel)
-    return ToolChoice(frozenset() if choice == "none" else None, choice == "required", parallel)
+        allowed = choice.allowed_tools
+        return tools.choice(allowed.mode, [tool.name for tool in allowed.tools], parallel=parallel)
+    return tools.choice(choice or "auto", parallel=parallel)
 
 
 def _effort(request: ChatRequest) -> Effort | None:

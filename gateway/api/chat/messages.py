@@ -22,8 +22,6 @@ def items_of(messages: list[Message]) -> list[Item]:
             items += _assistant_items(message, text, at)
         elif message.role == "tool":
             items.append(Result(required(message.tool_call_id, f"messages[{at}].tool_call_id"), text))
-        elif message.role == "function":
-            items.append(Result(_legacy_id(required(message.name, f"messages[{at}].name")), text))
         elif message.content is None:
             raise missing(f"messages[{at}].content")
         elif message.role == "user":
@@ -46,8 +44,6 @@ def _assistant_items(message: Message, text: str, at: int) -> Iterator[Item]:
             yield _call(call.id or "", call.function)
         else:
             raise missing(f"messages[{at}].tool_calls[{index}].function")
-    if message.function_call:
-        yield _call(_legacy_id(message.function_call.name), message.function_call)
 
 
 def _call(call_id: str, function: FunctionCall) -> Call:
@@ -55,10 +51,6 @@ def _call(call_id: str, function: FunctionCall) -> Call:
     return Call(
         call_id, function.name, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
     )
-
-
-def _legacy_id(function: str) -> str:
-    return f"function {function}"
 
 
 def _reasoning_parts(message: Message) -> str:

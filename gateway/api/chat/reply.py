@@ -1,97 +1,113 @@
 """Chat replies, streamed and whole."""
 
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import msgspec
+from msgspec import Struct
 
-from gateway.api.chat.deltas import TEXT_FIELDS, Choice, DeltaWriter, Style, logprobs_of, usage_of
-from gateway.api.delivery import interleave
+from gateway.api import sse
+from gateway.api.chat.deltas import FINISH_REASONS, Choice, DeltaWriter, logprobs_of, tool_call, usage_of
 from gateway.api.errors import error_body
 from gateway.api.fields import Json
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event
+from gateway.core.events import Kind, Text, Usage
 from gateway.core.object_ids import new_id
-
-_encode = msgspec.json.Encoder().encode
-
-
-def _envelope(kind: str, model: str) -> Json:
-    return {"id": new_id("chatcmpl", "-"), "object": kind, "created": int(time.time()), "model": model}
+from gateway.core.output import Output
+from gateway.core.tasks import PrefetchedStream, gather_or_cancel, merge_streams
+from gateway.turn.runner import Turns
 
 
-def _event(payload: Json) -> bytes:
-    return b"data: %b\n\n" % _encode(payload)
+class ChatStyle(Struct, frozen=True):
+    """Says what a request wants in its reply."""
+
+    # None leaves the reasoning out.
+    reasoning_field: str | None
+    custom_tools: frozenset[str]
+    logprobs: bool
+    include_usage: bool
 
 
-def error_event(error: GatewayError) -> bytes:
-    """No `[DONE]` follows, so that no client takes the stream for complete."""
-    return _event(error_body(error))
+class ChatReply:
+    """Writes the turns of a request's choices as one completion."""
 
+    def __init__(self, style: ChatStyle, model: str, turns: Turns) -> None:
+        self.prompt = turns.plan.prompt
+        self._turns = turns
+        self._style = style
+        self._envelope = {"id": new_id("chatcmpl", "-"), "created": int(time.time()), "model": model}
+        self._indexes = range(turns.plan.options.choices)
+        # Of the choices that have finished.
+        self._usages: dict[int, Usage] = {}
 
-def stream_reply(
-    turns: Sequence[AsyncGenerator[list[Event]]], model: str, style: Style, include_usage: bool
-) -> AsyncGenerator[bytes]:
-    envelope = _envelope("chat.completion.chunk", model) | ({"usage": None} if include_usage else {})
-    # Cut from the serialiser's own output, so that the envelope is encoded once and not for each token.
-    before, _, after = _event(envelope | {"choices": [None]}).rpartition(b"null")
-    writers = [DeltaWriter(index, style) for index in range(len(turns))]
-    unfinished = set(writers)
+    async def whole(self) -> Json:
+        choices = await gather_or_cancel([self._whole_choice(index) for index in self._indexes])
+        return self._envelope | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
 
-    async def chunks_of(writer: DeltaWriter, turn: AsyncGenerator[list[Event]]) -> AsyncGenerator[bytes]:
-        parts = [before, _encode(writer.opening()), after]
-        async with aclosing(turn):
+    async def stream(self) -> PrefetchedStream[bytes]:
+        return await PrefetchedStream(self.chunks()).started(sse.OPENING_SECONDS)
+
+    def chunks(self) -> AsyncGenerator[bytes]:
+        return merge_streams([self._chunks_of(index) for index in self._indexes])
+
+    def failure(self, error: GatewayError) -> bytes:
+        """No `[DONE]` follows, so that no client takes the stream for complete."""
+        return sse.data_event(error_body(error))
+
+    def keep_alive(self) -> bytes:
+        return sse.COMMENT
+
+    def adapt_chunk(self, choice: Choice) -> Choice:
+        return choice
+
+    def adapt_whole(self, choice: Json) -> Json:
+        return choice
+
+    async def _chunks_of(self, index: int) -> AsyncGenerator[bytes]:
+        style = self._style
+        envelope: Json = self._envelope | {"object": "chat.completion.chunk"}
+        envelope |= {"usage": None} if style.include_usage else {}
+        # Cut from the serialiser's own output, so that the envelope is encoded once and not for each token.
+        before, _, after = sse.data_event(envelope | {"choices": [None]}).rpartition(b"null")
+        writer = DeltaWriter(index, style.reasoning_field, style.custom_tools)
+        parts = [before, sse.encode(writer.opening()), after]
+        async with aclosing(self._turns.stream(index)) as turn:
             async for events in turn:
                 for choice in writer.choices(events):
-                    parts += (before, _encode(choice), after)
+                    parts += (before, sse.encode(self.adapt_chunk(choice)), after)
                 yield b"".join(parts)
                 parts.clear()
-        unfinished.remove(writer)
-        if not unfinished:
-            usage = {"choices": [], "usage": usage_of([writer.usage for writer in writers])}
-            yield (_event(envelope | usage) if include_usage else b"") + b"data: [DONE]\n\n"
+        self._usages[index] = writer.usage
+        if len(self._usages) == len(self._indexes):
+            usage = sse.data_event(envelope | {"choices": [], "usage": self._usage()}) if style.include_usage else b""
+            yield usage + sse.DONE
 
-    streams = [chunks_of(writer, turn) for writer, turn in zip(writers, turns, strict=True)]
-    return streams[0] if len(streams) == 1 else interleave(streams)
+    async def _whole_choice(self, index: int) -> Json:
+        events = await self._turns.whole(index)
+        output = Output(events)
+        self._usages[index] = output.finished.usage
+        choice: Json = {
+            "index": index,
+            "message": self._message(output),
+            "logprobs": None,
+            "finish_reason": FINISH_REASONS[output.finished.reason],
+        }
+        if self._style.logprobs:
+            choice["logprobs"] = logprobs_of([each for text in events if type(text) is Text for each in text.logprobs])
+        return self.adapt_whole(choice)
 
-
-def whole_reply(turns: Sequence[list[Event]], model: str, style: Style) -> Json:
-    writers = [DeltaWriter(index, style) for index in range(len(turns))]
-    choices = [_added_up(writer.choices(events), style) for writer, events in zip(writers, turns, strict=True)]
-    usage = usage_of([writer.usage for writer in writers])
-    return _envelope("chat.completion", model) | {"choices": choices, "usage": usage}
-
-
-def _added_up(choices: list[Choice], style: Style) -> Json:
-    texts: dict[str, list[str]] = {}
-    calls: list[tuple[Json, list[str]]] = []
-    logprobs: list[Json] = []
-    for choice in choices:
-        for field, value in choice.delta.items():
-            if isinstance(value, str):
-                texts.setdefault(field, []).append(value)
-                continue
-            call = {"function": value} if style.legacy_calls else value[0]
-            kind = "custom" if "custom" in call else "function"
-            if "name" in call[kind]:
-                calls.append((call, []))
-            calls[-1][1].append(call[kind][TEXT_FIELDS[kind]])
-        if choice.logprobs:
-            logprobs += choice.logprobs["content"]
-    message: Json = {"role": "assistant", "content": None, "refusal": None}
-    message.update((field, "".join(pieces)) for field, pieces in texts.items())
-    for call, pieces in calls:
-        call.pop("index", None)
-        kind = call.get("type", "function")
-        call[kind][TEXT_FIELDS[kind]] = "".join(pieces)
-        if style.legacy_calls:
-            message["function_call"] = call["function"]
-        else:
-            message.setdefault("tool_calls", []).append(call)
-    if not calls and message["content"] is None:
+    def _message(self, output: Output) -> Json:
+        style, calls, content = self._style, output.of_kind(Kind.CALL), output.text(Kind.PREAMBLE, Kind.ANSWER)
         # Clients expect text wherever there is no call.
-        message["content"] = ""
-    last = choices[-1]
-    scored = logprobs_of(logprobs) if style.logprobs else None
-    return {"index": last.index, "message": message, "logprobs": scored, "finish_reason": last.finish_reason}
+        message: Json = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
+        if style.reasoning_field and (reasoning := output.text(Kind.REASONING)):
+            message[style.reasoning_field] = reasoning
+        if calls:
+            message["tool_calls"] = [
+                tool_call(call.call_id, call.name, call.text, is_custom=call.name in style.custom_tools)
+                for call in calls
+            ]
+        return message
+
+    def _usage(self) -> Json:
+        return usage_of(list(self._usages.values()))

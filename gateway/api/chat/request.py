@@ -13,6 +13,7 @@ from gateway.api.fields import (
     HostedType,
     Json,
     TokenLimit,
+    TopLogprobs,
     Verbosity,
 )
 from gateway.core import bounds
@@ -146,6 +147,7 @@ class ChatRequest(GenerationRequest):
     max_completion_tokens: TokenLimit | None = None
     max_tokens: TokenLimit | None = None
     logprobs: bool | None = None
+    top_logprobs: TopLogprobs | None = None
 
     tools: Annotated[list[ChatTool], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedToolChoice | None = None

@@ -1,23 +1,16 @@
 """Errors in Anthropic's shape."""
 
 from gateway.api.fields import Json
-from gateway.core.errors import ContextOverflow, GatewayError, InvalidRequest, QueueFull, Unsupported
+from gateway.core.errors import ContextOverflow, GatewayError, PromptTooLong, QueueFull, Unsupported
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 # Clients recognise an overflow only by these words.
 _TOO_LONG = "prompt is too long"
 
 
-class PromptTooLong(InvalidRequest):
-    """An overflow with its size, in the form that Anthropic gives it."""
-
-    code = ContextOverflow.code
-
-    def __init__(self, tokens: int, context_length: int) -> None:
-        super().__init__(f"{_TOO_LONG}: {tokens} tokens > {context_length - 1} maximum")
-
-
 class ThreadUnsupported(Unsupported):
+    """The request leaves its conversation to the server, which keeps none in this dialect."""
+
     def __init__(self) -> None:
         super().__init__("Unsupported parameter: 'thread'. Send the whole conversation without it.", param="thread")
 
@@ -25,7 +18,9 @@ class ThreadUnsupported(Unsupported):
 def error_body(error: GatewayError) -> Json:
     kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     described: Json = {"type": "overloaded_error" if isinstance(error, QueueFull) else kind, "message": error.message}
-    if isinstance(error, ContextOverflow):
+    if isinstance(error, PromptTooLong):
+        described["message"] = f"{_TOO_LONG}: {error.size}"
+    elif isinstance(error, ContextOverflow):
         described["message"] = f"{_TOO_LONG}. {error.message}"
     elif isinstance(error, ThreadUnsupported):
         # On this code the SDK's tool runner goes on without a thread.

@@ -1,42 +1,35 @@
 """A Messages request as a conversation and turn options."""
 
-from typing import Any
-
 from gateway.api.fields import EFFORTS, answer_schema
 from gateway.api.formats import answer_format
 from gateway.api.messages.errors import ThreadUnsupported
 from gateway.api.messages.history import items_of
 from gateway.api.messages.request import MessagesRequest
 from gateway.api.messages.signatures import Signer
-from gateway.api.messages.tools import choice_of, tools_of
-from gateway.api.refusals import refuse_unsupported, unsupported
+from gateway.api.messages.tools import choice_of
+from gateway.api.refusals import unsupported
+from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Conversation, Effort, JsonFormat
 from gateway.core.errors import InvalidRequest
 from gateway.core.options import TurnOptions
 
-# Each is accepted with the value that asks for nothing.
-_REFUSED: dict[str, Any] = {
-    **dict.fromkeys(("compaction", "container", "mcp_servers")),
-    "resumption": {"type": "disabled"},
-}
 
-
-def conversation_of(request: MessagesRequest, signer: Signer) -> Conversation:
+def conversation_of(request: MessagesRequest, tools: ToolRegistry, signer: Signer) -> Conversation:
     _check(request)
     answer = answer_format(_format(request), request.structured_outputs)
-    return Conversation(items_of(request, signer), tools_of(request), answer, _effort(request))
+    return Conversation(items_of(request, signer), tools.offered(), answer, _effort(request))
 
 
-def options_of(request: MessagesRequest, owner: str) -> TurnOptions:
+def options_of(request: MessagesRequest, tools: ToolRegistry) -> TurnOptions:
     budget = request.thinking.budget_tokens if request.thinking else None
     return TurnOptions(
-        sampling=request.sampling(logprobs=False),
-        tool_choice=choice_of(request),
+        sampling=request.sampling(),
+        tool_choice=choice_of(request, tools),
         # An engine fills its cache only on the way to a token.
         max_tokens=1 if request.max_tokens == 0 else request.max_tokens,
         reasoning_budget=request.thinking_token_budget if budget is None else budget,
         stop=tuple(filter(None, request.stop_sequences or ())) or request.stop_strings(),
-        owner=owner,
+        counts_overflow=True,
         cache_key=request.prompt_cache_key,
     )
 
@@ -52,7 +45,6 @@ def refuse_prefill(request: MessagesRequest) -> None:
 def _check(request: MessagesRequest) -> None:
     if request.thread is not None:
         raise ThreadUnsupported()
-    refuse_unsupported(request.model_extra or {}, _REFUSED)
     if request.output_config and request.output_config.task_budget:
         raise unsupported("output_config.task_budget", "Use 'max_tokens' or 'thinking.budget_tokens'.")
     for at, edit in enumerate((request.context_management and request.context_management.edits) or ()):

@@ -1,55 +1,67 @@
 """Messages replies, streamed and whole."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from itertools import groupby
 
-from gateway.api.delivery import named_event
+from gateway.api import sse
 from gateway.api.fields import Json
 from gateway.api.messages.arguments import input_of
 from gateway.api.messages.errors import error_body
-from gateway.api.messages.writer import BlockDelta, MessageWriter, StreamEvent, Style
+from gateway.api.messages.writer import BlockDelta, MessageStyle, MessageWriter, StreamEvent, empty_message, ending_of
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event
+from gateway.core.output import Output
+from gateway.core.tasks import PrefetchedStream
+from gateway.turn.runner import Turns
 
 
-def _frame(event: StreamEvent) -> bytes:
-    return named_event("content_block_delta" if isinstance(event, BlockDelta) else event["type"], event)
+class MessagesReply:
+    """Writes a turn as one message of content blocks."""
+
+    def __init__(self, style: MessageStyle, turns: Turns) -> None:
+        self._style = style
+        self._turns = turns
+
+    async def whole(self) -> Json:
+        output = Output(await self._turns.whole())
+        stop, usage = ending_of(output.finished, self._style)
+        return empty_message(self._style) | stop | {"content": list(self._blocks(output)), "usage": usage}
+
+    async def stream(self) -> PrefetchedStream[bytes]:
+        return await PrefetchedStream(self._chunks()).started(sse.OPENING_SECONDS)
+
+    def failure(self, error: GatewayError) -> bytes:
+        return _framed(error_body(error))
+
+    def keep_alive(self) -> bytes:
+        return _framed({"type": "ping"})
+
+    async def _chunks(self) -> AsyncGenerator[bytes]:
+        writer = MessageWriter(self._style)
+        # It waits for the engine's first read, so that an early failure has its own status.
+        opening = _framed({"type": "message_start", "message": empty_message(self._style)})
+        async with aclosing(self._turns.stream()) as turn:
+            async for events in turn:
+                yield opening + b"".join(map(_framed, writer.write(events)))
+                opening = b""
+
+    def _blocks(self, output: Output) -> Iterator[Json]:
+        style = self._style
+        shown = [message for message in output.messages if style.block_type(message.kind)]
+        for block_type, messages in groupby(shown, lambda message: style.block_type(message.kind)):
+            if block_type == "tool_use":
+                for call in messages:
+                    may_be_cut = output.finished.reason == "length" and call is output.messages[-1]
+                    arguments = input_of(call.text, may_be_cut=may_be_cut)
+                    yield {"type": "tool_use", "id": call.call_id, "name": call.name, "input": arguments}
+                continue
+            text = "\n".join(message.text for message in messages)
+            if block_type == "text":
+                yield {"type": "text", "text": text}
+            else:
+                thinking = text if style.thinking == "shown" else ""
+                yield {"type": "thinking", "thinking": thinking, "signature": style.signer.sign(text)}
 
 
-def error_event(error: GatewayError) -> bytes:
-    return _frame(error_body(error))
-
-
-def ping() -> bytes:
-    return _frame({"type": "ping"})
-
-
-async def stream_reply(turn: AsyncGenerator[list[Event]], style: Style) -> AsyncGenerator[bytes]:
-    writer = MessageWriter(style)
-    # It waits for the engine's first read, so that an early failure has its own status.
-    opening = _frame(writer.opening())
-    async with aclosing(turn):
-        async for events in turn:
-            yield opening + b"".join(map(_frame, writer.write(events)))
-            opening = b""
-
-
-def whole_reply(events: list[Event], style: Style) -> Json:
-    writer = MessageWriter(style)
-    message: Json = writer.opening()["message"]
-    pieces: list[dict[str, list[str]]] = []
-    for event in writer.write(events):
-        if isinstance(event, BlockDelta):
-            (field,) = event.delta.__struct_fields__
-            pieces[event.index].setdefault(field, []).append(getattr(event.delta, field))
-        elif event["type"] == "content_block_start":
-            message["content"].append(event["content_block"])
-            pieces.append({})
-        elif event["type"] == "message_delta":
-            message.update(event["delta"], usage=event["usage"])
-    for block, fields in zip(message["content"], pieces, strict=True):
-        block.update((field, "".join(texts)) for field, texts in fields.items())
-        if block["type"] == "tool_use":
-            may_be_cut = message["stop_reason"] == style.limit and block is message["content"][-1]
-            block["input"] = input_of(block.pop("partial_json", ""), may_be_cut=may_be_cut)
-    return message
+def _framed(event: StreamEvent) -> bytes:
+    return sse.named_event("content_block_delta" if isinstance(event, BlockDelta) else event["type"], event)

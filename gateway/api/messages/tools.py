@@ -10,9 +10,8 @@ from gateway.api.messages.client_tools import CLIENT_TOOLS
 from gateway.api.messages.content import blocks_in
 from gateway.api.messages.request import Block, MessagesRequest, ToolDefinition, ToolUseChoice
 from gateway.api.refusals import unsupported
-from gateway.core import bounds
+from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Tool
-from gateway.core.errors import InvalidRequest
 from gateway.core.options import ToolChoice
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -22,66 +21,51 @@ _SERVER_TOOLS = ("web_search_", "web_fetch_", "code_execution_", "advisor_", _SE
 _AUTO = ToolUseChoice(type="auto")
 
 
-def tools_of(request: MessagesRequest) -> tuple[Tool, ...]:
-    toolset = _Toolset(request.tools or [])
+def tools_of(request: MessagesRequest) -> ToolRegistry:
+    definitions, tools, deferred = request.tools or [], ToolRegistry(), set()
+    # The model is not offered the server's search, and so could never find what is deferred to it.
+    defers = not any((definition.type or "").startswith(_SEARCH) for definition in definitions)
+    for at, definition in enumerate(definitions):
+        if tool := _tool(definition, f"tools[{at}]"):
+            tools.add(tool)
+            deferred |= {tool.name} if defers and definition.defer_loading else set()
+    deferred.discard((request.tool_choice or _AUTO).name or "")
     for block, place in _blocks_of(request):
         if block.type in TOOL_CHANGES:
-            toolset.change(block, place)
+            deferred.discard(_change(tools, block, place))
         elif block.type == "tool_use":
-            toolset.load(block.name)
+            deferred.discard(block.name or "")
         elif block.type == "tool_result" and isinstance(block.content, list):
-            for found in block.content:
-                toolset.load(found.tool_name)
-    toolset.load((request.tool_choice or _AUTO).name)
-    return toolset.offered()
+            deferred -= {found.tool_name for found in block.content}
+    for name in deferred:
+        tools.hide(name)
+    return tools
 
 
-def choice_of(request: MessagesRequest) -> ToolChoice:
+def choice_of(request: MessagesRequest, tools: ToolRegistry) -> ToolChoice:
     choice = request.tool_choice or _AUTO
     if choice.type == "tool":
-        return ToolChoice(frozenset([required(choice.name, "tool_choice.name")]), required=True, parallel=False)
+        return tools.choice("required", [required(choice.name, "tool_choice.name")], parallel=False)
     parallel = not choice.disable_parallel_tool_use and request.parallel_tool_calls is not False
-    return ToolChoice(frozenset() if choice.type == "none" else None, choice.type == "any", parallel)
+    return tools.choice("required" if choice.type == "any" else choice.type, parallel=parallel)
 
 
-class _Toolset:
-    def __init__(self, definitions: list[ToolDefinition]) -> None:
-        self._tools: dict[str, Tool] = {}
-        self._deferred: set[str] = set()
-        self._removed: set[str] = set()
-        # The model is not offered the server's search, and so could never find what is deferred to it.
-        defers = not any((definition.type or "").startswith(_SEARCH) for definition in definitions)
-        for at, definition in enumerate(definitions):
-            if tool := _tool(definition, f"tools[{at}]"):
-                if tool.name in self._tools:
-                    raise InvalidRequest(f"Two tools are named {tool.name[:300]!r}.", param="tools")
-                self._tools[tool.name] = tool
-                if defers and definition.defer_loading:
-                    self._deferred.add(tool.name)
-
-    def load(self, name: str | None) -> None:
-        self._deferred.discard(name or "")
-
-    def change(self, block: Block, place: str) -> None:
-        changed = required(block.tool, f"{place}.tool")
-        if block.type == "tool_addition" and changed.type == "tool_definition":
-            place = f"{place}.tool.definition"
-            if not (tool := _tool(required(changed.definition, place), place)):
-                return
-            name, self._tools[tool.name] = tool.name, tool
-        else:
-            name = required(changed.name, f"{place}.tool.name")
-        if block.type == "tool_removal":
-            self._removed.add(name)
-        else:
-            self._removed.discard(name)
-            self.load(name)
-
-    def offered(self) -> tuple[Tool, ...]:
-        if len(self._tools) > bounds.TOOLS:
-            raise InvalidRequest(f"The request defines more than {bounds.TOOLS} tools.", param="tools")
-        hidden = self._deferred | self._removed
-        return tuple([tool for name, tool in self._tools.items() if name not in hidden])
+def _change(tools: ToolRegistry, block: Block, place: str) -> str:
+    """Adds or removes a tool, and returns its name."""
+    changed = required(block.tool, f"{place}.tool")
+    if block.type == "tool_addition" and changed.type == "tool_definition":
+        place = f"{place}.tool.definition"
+        if not (tool := _tool(required(changed.definition, place), place)):
+            return ""
+        tools.add(tool, replaces=True)
+        name = tool.name
+    else:
+        name = required(changed.name, f"{place}.tool.name")
+    if block.type == "tool_removal":
+        tools.hide(name)
+    else:
+        tools.show(name)
+    return name
 
 
 def _blocks_of(request: MessagesRequest) -> Iterator[tuple[Block, str]]:

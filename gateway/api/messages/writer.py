@@ -1,4 +1,4 @@
-"""A turn's events as the events of a Messages stream. A whole reply is these added up."""
+"""A turn's events as the events of a Messages stream."""
 
 from typing import Literal
 
@@ -9,17 +9,29 @@ from gateway.api.messages.signatures import Signer
 from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
 from gateway.core.object_ids import new_id
 
+# "encrypted" gives thinking blocks that hold only a signature.
+ThinkingDisplay = Literal["shown", "encrypted", "absent"]
 
-class Style(Struct, frozen=True):
+
+class MessageStyle(Struct, frozen=True):
+    """Says what a request wants in its reply."""
+
     model: str
     prompt_tokens: int
     signer: Signer
-    # "sealed" gives thinking blocks that hold only a signature.
-    thinking: Literal["shown", "sealed", "absent"]
+    thinking: ThinkingDisplay
     # The stop reason of a turn that runs out of tokens.
     limit: Literal["max_tokens", "model_context_window_exceeded"]
     # The client asked for no output.
     only_warms_cache: bool
+
+    def block_type(self, kind: Kind) -> Literal["tool_use", "thinking", "text"] | None:
+        """None leaves messages of this kind out."""
+        if kind is Kind.CALL:
+            return "tool_use"
+        if kind is Kind.REASONING:
+            return None if self.thinking == "absent" else "thinking"
+        return None if self.only_warms_cache else "text"
 
 
 class TextDelta(Struct, tag="text_delta", gc=False):
@@ -47,7 +59,9 @@ StreamEvent = BlockDelta | Json
 
 
 class MessageWriter:
-    def __init__(self, style: Style) -> None:
+    """Writes the events between `message_start` and the end of a stream."""
+
+    def __init__(self, style: MessageStyle) -> None:
         self._style = style
         self._index = -1
         # The type of the open block.
@@ -55,20 +69,6 @@ class MessageWriter:
         self._is_new_message = False
         self._reasoning: list[str] = []
         self._written: list[StreamEvent] = []
-
-    def opening(self) -> Json:
-        """What the engine had cached is known only at the end, whose usage replaces this one."""
-        message: Json = {
-            "id": new_id("msg"),
-            "type": "message",
-            "role": "assistant",
-            "model": self._style.model,
-            "content": [],
-            "stop_reason": None,
-            "stop_sequence": None,
-            "usage": _usage(Usage(prompt=self._style.prompt_tokens)),
-        }
-        return {"type": "message_start", "message": message}
 
     def write(self, events: list[Event]) -> list[StreamEvent]:
         for event in events:
@@ -84,15 +84,14 @@ class MessageWriter:
         return written
 
     def _text(self, kind: Kind, text: str) -> None:
-        if kind is Kind.CALL:
+        block_type = self._style.block_type(kind)
+        if block_type == "tool_use":
             self._written.append(BlockDelta(self._index, InputDelta(text)))
-        elif kind is not Kind.REASONING:
-            if self._style.only_warms_cache:
-                return
+        elif block_type == "text":
             if self._is_new_message:
                 text = self._join({"type": "text", "text": ""}) + text
             self._written.append(BlockDelta(self._index, TextDelta(text)))
-        elif self._style.thinking != "absent":
+        elif block_type == "thinking":
             if self._is_new_message:
                 text = self._join({"type": "thinking", "thinking": "", "signature": ""}) + text
             self._reasoning.append(text)
@@ -123,11 +122,30 @@ class MessageWriter:
 
     def _finish(self, event: Finished) -> None:
         self._stop()
-        reason = {"length": self._style.limit, "calls": "tool_use", "stop": "end_turn"}[event.reason]
-        stop_sequence = event.stop_string if event.reason == "stop" else None
-        delta = {"stop_reason": "stop_sequence" if stop_sequence else reason, "stop_sequence": stop_sequence}
-        self._written.append({"type": "message_delta", "delta": delta, "usage": _usage(event.usage)})
-        self._written.append({"type": "message_stop"})
+        stop, usage = ending_of(event, self._style)
+        self._written += [{"type": "message_delta", "delta": stop, "usage": usage}, {"type": "message_stop"}]
+
+
+def empty_message(style: MessageStyle) -> Json:
+    """What the engine had cached is known only at the end, whose usage replaces this one."""
+    return {
+        "id": new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": style.model,
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": _usage(Usage(prompt=style.prompt_tokens)),
+    }
+
+
+def ending_of(finished: Finished, style: MessageStyle) -> tuple[Json, Json]:
+    """Returns the fields that say why the turn stopped, and the usage."""
+    reason = {"length": style.limit, "calls": "tool_use", "stop": "end_turn"}[finished.reason]
+    stop_sequence = finished.stop_string if finished.reason == "stop" else None
+    stop = {"stop_reason": "stop_sequence" if stop_sequence else reason, "stop_sequence": stop_sequence}
+    return stop, _usage(finished.usage)
 
 
 def _usage(usage: Usage) -> Json:

@@ -5,7 +5,6 @@ import time
 from gateway.api.body import missing
 from gateway.api.fields import EFFORTS, Json, answer_schema
 from gateway.api.formats import answer_format
-from gateway.api.refusals import RESPONSES_ONLY, refuse_unsupported
 from gateway.api.responses.request import Reasoning, ResponsesRequest, TextFormat, TextOptions
 from gateway.api.responses.toolset import Toolset
 from gateway.core.conversation import Conversation, Instruction, Item, JsonFormat
@@ -16,7 +15,6 @@ _NO_REASONING, _PLAIN_TEXT = Reasoning(), TextOptions(format=None)
 
 
 def check(request: ResponsesRequest) -> None:
-    refuse_unsupported(request.model_extra or {}, RESPONSES_ONLY)
     if request.previous_response_id and request.conversation_id:
         raise InvalidRequest("Give 'previous_response_id' or 'conversation', not both.", param="conversation")
     for name in ("background", "conversation"):
@@ -38,18 +36,17 @@ def conversation_of(request: ResponsesRequest, items: list[Item], toolset: Tools
 
 
 def options_of(
-    request: ResponsesRequest, toolset: Toolset, owner: str, response_id: str, most_tool_calls: int, tool_thread: str
+    request: ResponsesRequest, toolset: Toolset, response_id: str, most_tool_calls: int, tool_thread: str
 ) -> TurnOptions:
     budget = (request.reasoning or _NO_REASONING).max_tokens
     logprobs = bool(request.top_logprobs) or "message.output_text.logprobs" in (request.include or ())
     return TurnOptions(
-        sampling=request.sampling(logprobs=logprobs),
+        sampling=request.sampling((request.top_logprobs or 0) if logprobs else None),
         tool_choice=toolset.choice(),
         max_tokens=request.max_output_tokens,
         reasoning_budget=request.thinking_token_budget if budget is None else budget,
         stop=request.stop_strings(),
-        truncate="in steps" if request.truncation == "auto" else None,
-        owner=owner,
+        truncate=request.truncation == "auto",
         response_id=response_id if request.is_stored else None,
         cache_key=request.prompt_cache_key,
         max_tool_calls=most_tool_calls
@@ -61,7 +58,7 @@ def options_of(
 
 def opening_response(request: ResponsesRequest, response_id: str, model: str, effort: str, toolset: Toolset) -> Json:
     reasoning, text, choice = request.reasoning or _NO_REASONING, request.text or _PLAIN_TEXT, request.tool_choice
-    sampling = request.sampling(logprobs=False)
+    sampling = request.sampling()
     if choice is not None and not isinstance(choice, str):
         mode = {"mode": "auto", "tools": []} if choice.type == "allowed_tools" else {}
         echoed_choice: str | Json = mode | choice.model_dump(exclude_none=True)

@@ -5,7 +5,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.api.body import RequestModel
-from gateway.api.fields import Budget, EffortName, FormatName, GenerationRequest, Json, TokenLimit, Verbosity
+from gateway.api.fields import (
+    Budget,
+    EffortName,
+    FormatName,
+    GenerationRequest,
+    Json,
+    TokenLimit,
+    TopLogprobs,
+    Verbosity,
+)
 from gateway.api.responses.shapes import Items, Tools
 from gateway.core import bounds
 
@@ -80,6 +89,7 @@ class ResponsesRequest(GenerationRequest):
     text: TextOptions | None = None
     reasoning: Reasoning | None = None
     max_output_tokens: TokenLimit | None = None
+    top_logprobs: TopLogprobs | None = None
     include: Annotated[list[str], Field(fail_fast=True)] | None = None
 
     store: bool | None = None

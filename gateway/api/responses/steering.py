@@ -8,7 +8,7 @@ from pydantic import ConfigDict
 from gateway.api.body import RequestModel, parse_body
 from gateway.api.fields import Json
 from gateway.api.responses.items import as_items
-from gateway.api.responses.job import Job
+from gateway.api.responses.reply import ResponsesReply
 from gateway.api.responses.shapes import Items
 from gateway.core import bounds
 from gateway.core.errors import GatewayError
@@ -45,7 +45,7 @@ class Steering:
     def __init__(self) -> None:
         self._waiting: dict[str | None, list[Steer]] = {}
 
-    def offer(self, steer: Steer, raw: bytes, target: Job | None) -> Json:
+    def offer(self, steer: Steer, raw: bytes, target: ResponsesReply | None) -> Json:
         """The event that accepts or refuses it."""
         try:
             steer.items = as_items(parse_body(raw, _SteerEvent).input)
@@ -65,7 +65,7 @@ class Steering:
         if len(waiting) >= bounds.SOCKET_REQUESTS or sum(len(each.input) for each in waiting) > bounds.BODY_BYTES:
             return steer.failure("too_many_pending_steers", "Too much steering input is waiting on this connection.")
         steer.id = new_id("steer")
-        self._waiting.setdefault(target.id, []).append(steer)
+        self._waiting.setdefault(target.job.id, []).append(steer)
         return steer.event("accepted")
 
     def waiting_for(self, response_id: str) -> list[Steer]:

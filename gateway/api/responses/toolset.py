@@ -8,7 +8,7 @@ from gateway.api.fields import Json, packed
 from gateway.api.responses import client_tools
 from gateway.api.responses.hosted import Offer
 from gateway.api.responses.request import ResponsesRequest, ToolReference
-from gateway.core import bounds
+from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Hosting, RawInput, Tool
 from gateway.core.errors import InvalidRequest, ToolUnavailable
 from gateway.core.options import ToolChoice
@@ -32,7 +32,7 @@ class Toolset:
     def __init__(self, request: ResponsesRequest, items: Sequence[Json], offers: Mapping[int, Offer]) -> None:
         self._choice, self._parallel = request.tool_choice, request.parallel_tool_calls is not False
         self.offers = list(offers.values())
-        self._tools: dict[str, Tool] = {}
+        self._tools = ToolRegistry()
         self._declared: dict[str, Declared] = {}
         choice = request.tool_choice
         self._chosen = (
@@ -60,7 +60,7 @@ class Toolset:
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        return tuple(self._tools.values())
+        return self._tools.offered()
 
     def declared(self, name: str) -> Declared:
         """A call to a tool that nobody declared passes on under the name that the model wrote."""
@@ -69,11 +69,11 @@ class Toolset:
     def choice(self) -> ToolChoice:
         given, parallel = self._choice, self._parallel
         if given is None or isinstance(given, str):
-            return ToolChoice(frozenset() if given == "none" else None, given == "required", parallel)
+            return self._tools.choice(given or "auto", parallel=parallel)
         if given.type != "allowed_tools":
-            return ToolChoice(self._names(given, demanded=True), required=True, parallel=False)
+            return self._tools.choice("required", self._names(given, demanded=True), parallel=False)
         names = frozenset(name for tool in given.tools or () for name in self._names(tool, demanded=False))
-        return ToolChoice(frozenset() if given.mode == "none" else names, given.mode == "required", parallel)
+        return self._tools.choice(given.mode or "auto", names, parallel=parallel)
 
     def _names(self, reference: ToolReference, *, demanded: bool) -> frozenset[str]:
         if reference.type in ("function", "custom"):
@@ -105,11 +105,8 @@ class Toolset:
             self._declare(lowered, Declared(member["type"], member.get("name", lowered.name), namespace), replaces)
 
     def _declare(self, tool: Tool, declared: Declared, replaces: bool) -> None:
-        if tool.name in self._tools and not replaces:
-            raise InvalidRequest(f"Two tools are named {tool.name[:300]!r}.", param="tools")
-        self._tools[tool.name], self._declared[tool.name] = tool, declared
-        if len(self._tools) > bounds.TOOLS:
-            raise InvalidRequest(f"The request offers more than {bounds.TOOLS} tools.", param="tools")
+        self._tools.add(tool, replaces=replaces)
+        self._declared[tool.name] = declared
 
 
 def _is_meant(tool: Declared, reference: ToolReference) -> bool:

@@ -14,12 +14,11 @@ from gateway.config import Settings
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import GatewayError, StartError
 from gateway.harmony.framing import CallHeader
-from gateway.limits.admission import Admission
 from gateway.routing.backend import Backend
 from gateway.routing.catalog import Model
 from gateway.routing.fleet import Fleet
 from gateway.routing.pool import Pool, Quarantine
-from gateway.turn.plan import Planner
+from gateway.turn.service import TurnService
 
 
 class Echo(Protocol):
@@ -77,11 +76,11 @@ async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo
     totals: dict[tuple[str, str], int] = {}
     for header, grammar in itertools.product(typing.get_args(CallHeader), ("frame", "off")):
         setup = settings.model_copy(update={"call_header": header, "tool_grammar": grammar})
-        planner = Planner(setup, Admission(setup, SharedCounters()), Quarantine())
+        turns = TurnService(setup, Quarantine(), None, {})
         echo(f"  header {header:<16} grammar {grammar:<6}", nl=False)
         passed = []
         for _ in range(trials):
-            passed.append(await steps_passed(planner, model))
+            passed.append(await steps_passed(turns, model))
             echo("." if passed[-1] == STEPS else "x", nl=False)
         totals[header, grammar] = sum(passed)
         echo(f"  {passed.count(STEPS) / trials:.0%} of loops, {sum(passed)} of {trials * STEPS} steps")

@@ -2,13 +2,13 @@
 
 import msgspec
 
+from gateway.core.context import RequestContext
 from gateway.core.conversation import AssistantText, Call, Conversation, Item, Reasoning, Result, Tool, UserText
-from gateway.core.events import Event, Kind, Opened, Text
+from gateway.core.events import Kind
 from gateway.core.options import TurnOptions
-from gateway.core.visit import Visit
+from gateway.core.output import Output, OutputMessage
 from gateway.routing.catalog import Model
-from gateway.turn.plan import Planner
-from gateway.turn.run import whole_turn
+from gateway.turn.service import TurnService
 
 _CITY = b'{"type":"object","properties":{"city":{"type":"string"}},"required":["city"]}'
 _TOOLS = (
@@ -25,46 +25,32 @@ STEPS = 2 * len(_ROUNDS)
 _MAX_TOKENS = 1024
 
 
-async def steps_passed(planner: Planner, model: Model) -> int:
+async def steps_passed(turns: TurnService, model: Model) -> int:
     """Each round is a right call, then an answer. The loop ends at its first wrong step."""
     items: list[Item] = []
     for number, (question, function, city, result) in enumerate(_ROUNDS):
         items.append(UserText(question))
-        items += await _turn(planner, model, items)
+        items += await _turn(turns, model, items)
         call = items[-1]
         if not (isinstance(call, Call) and call.name == function and city in _city_in(call.arguments)):
             return 2 * number
         items.append(Result(call.id, result))
-        items += await _turn(planner, model, items)
+        items += await _turn(turns, model, items)
         if not isinstance(items[-1], AssistantText):
             return 2 * number + 1
     return STEPS
 
 
-async def _turn(planner: Planner, model: Model, items: list[Item]) -> list[Item]:
-    options = TurnOptions(max_tokens=_MAX_TOKENS)
-    visit = Visit()
-    try:
-        plan = await planner.plan(visit, model, Conversation(items, _TOOLS, effort="low"), options)
-        return _as_items(await whole_turn(plan, 0, 1))
-    finally:
-        visit.release()
+async def _turn(turns: TurnService, model: Model, items: list[Item]) -> list[Item]:
+    conversation, options = Conversation(items, _TOOLS, effort="low"), TurnOptions(max_tokens=_MAX_TOKENS)
+    runner = await turns.start(RequestContext(), model, conversation, options)
+    return [_item(message) for message in Output(await runner.whole()).messages]
 
 
-def _as_items(events: list[Event]) -> list[Item]:
-    messages: list[tuple[Opened, list[str]]] = []
-    for event in events:
-        if isinstance(event, Opened):
-            messages.append((event, []))
-        elif isinstance(event, Text):
-            messages[-1][1].append(event.text)
-    return [_item(opened, "".join(pieces)) for opened, pieces in messages]
-
-
-def _item(opened: Opened, text: str) -> Item:
-    if opened.kind is Kind.CALL:
-        return Call("call", opened.name, text)
-    return Reasoning(text) if opened.kind is Kind.REASONING else AssistantText(text)
+def _item(message: OutputMessage) -> Item:
+    if message.kind is Kind.CALL:
+        return Call("call", message.name, message.text)
+    return Reasoning(message.text) if message.kind is Kind.REASONING else AssistantText(message.text)
 
 
 def _city_in(arguments: str) -> str:

@@ -66,7 +66,7 @@ def test_bodies_that_are_no_json_object(gateway, body):
         ({"grammar": "root ::= a"}, "grammar"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"web_search_options": {}}, "web_search_options"),
-        ({"store": True}, "store"),
+        ({"max_output_tokens": 5}, "max_output_tokens"),
         ({"continue_final_message": True}, "continue_final_message"),
         ({"chat_template_kwargs": {"model_identity": "x"}}, "chat_template_kwargs.model_identity"),
     ],

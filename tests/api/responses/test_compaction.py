@@ -77,10 +77,19 @@ def test_half_a_summary_is_an_error(gateway, engine, reply):
     )
 
 
-def test_a_conversation_that_has_overflowed_can_still_be_compacted():
+@pytest.mark.parametrize("words_a_message", [100, 2200])
+def test_a_conversation_that_does_not_fit_is_summarised_in_passes_that_miss_nothing(words_a_message):
     with ScriptedEngine(context=1000) as engine, Gateway("--backend", engine.url) as gateway:
-        gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[*HISTORY, *HISTORY[2:]])
-        assert shows(engine, "Fix the parser.", "A long listing.") == [1, 1]
+        engine.say(*(answer(f"Summary {number}.") for number in range(20)))
+        items = [{"role": "user", "content": "Go;" + " x" * words_a_message} for _ in range(2200 // words_a_message)]
+        result = gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[HISTORY[0], *items])
+        prompts = [engine.prompt(number) for number in range(len(engine.requests))]
+        assert len(prompts) > 2 and all("The rule." in prompt for prompt in prompts)
+        assert all(f"Summary {number}." in prompt for number, prompt in enumerate(prompts[1:]))
+        assert "".join(prompts).count("x") - "".join(prompts).count("ex") == 2200
+        assert result["usage"]["input_tokens"] == sum(len(request["prompt"]) for request in engine.requests)
+        gateway.respond(input=[result["output"][-1], NEXT_REQUEST])
+        assert f"Summary {len(prompts) - 1}." in engine.prompt()
 
 
 def test_a_conversation_that_fits_is_summarised_whole(gateway, engine):

@@ -1,0 +1,38 @@
+"""Chat Completions, as the pipeline meets it."""
+
+from functools import partial
+
+from gateway.api.chat import legacy
+from gateway.api.chat.lowering import conversation_of, options_of, tools_of
+from gateway.api.chat.reply import ChatReply, ChatStyle
+from gateway.api.chat.request import ChatRequest
+from gateway.api.dialect import Lowered
+from gateway.api.errors import error_body
+from gateway.config import Settings
+from gateway.core.context import RequestContext
+
+
+class ChatDialect:
+    """Speaks OpenAI's Chat Completions API."""
+
+    name = "chat"
+    path = "/v1/chat/completions"
+    request_type = ChatRequest
+    error_body = staticmethod(error_body)
+
+    def __init__(self, settings: Settings) -> None:
+        self._reasoning_field = settings.reasoning_field
+
+    async def lower(self, request: ChatRequest, context: RequestContext) -> Lowered[ChatReply]:
+        reply_type = legacy.LegacyReply if request.functions else ChatReply
+        legacy.upgrade(request)
+        tools = tools_of(request)
+        conversation = conversation_of(request, tools)
+        hides_reasoning = request.include_reasoning is False or (request.reasoning and request.reasoning.exclude)
+        style = ChatStyle(
+            reasoning_field=None if hides_reasoning else self._reasoning_field,
+            custom_tools=frozenset([tool.name for tool in conversation.tools if tool.raw]),
+            logprobs=bool(request.logprobs),
+            include_usage=bool(request.stream_options and request.stream_options.include_usage),
+        )
+        return Lowered(conversation, options_of(request, tools), partial(reply_type, style))

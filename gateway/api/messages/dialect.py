@@ -1,0 +1,52 @@
+"""Messages, as the pipeline meets it."""
+
+from gateway.api.dialect import Lowered
+from gateway.api.messages.errors import error_body
+from gateway.api.messages.lowering import conversation_of, options_of, refuse_prefill
+from gateway.api.messages.reply import MessagesReply
+from gateway.api.messages.request import MessagesRequest, Thinking
+from gateway.api.messages.signatures import Signer
+from gateway.api.messages.tools import tools_of
+from gateway.api.messages.writer import MessageStyle, ThinkingDisplay
+from gateway.core.context import RequestContext
+from gateway.store.encryption import Cipher
+from gateway.turn.runner import Turns
+
+
+class MessagesDialect:
+    """Speaks Anthropic's Messages API."""
+
+    name = "messages"
+    path = "/v1/messages"
+    request_type = MessagesRequest
+    error_body = staticmethod(error_body)
+
+    def __init__(self, cipher: Cipher) -> None:
+        self._cipher = cipher
+
+    async def lower(self, request: MessagesRequest, context: RequestContext) -> Lowered[MessagesReply]:
+        signer, tools = Signer(self._cipher, context.caller.owner), tools_of(request)
+
+        def reply(model: str, turns: Turns) -> MessagesReply:
+            # Only here, since the tokens of such a request can still be counted.
+            refuse_prefill(request)
+            plan = turns.plan
+            fits = request.max_tokens is not None and request.max_tokens <= plan.context_length - plan.prompt.count
+            style = MessageStyle(
+                model=model,
+                prompt_tokens=plan.prompt.count,
+                signer=signer,
+                thinking=_display(request.thinking),
+                limit="max_tokens" if fits else "model_context_window_exceeded",
+                only_warms_cache=request.max_tokens == 0,
+            )
+            return MessagesReply(style, turns)
+
+        return Lowered(conversation_of(request, tools, signer), options_of(request, tools), reply)
+
+
+def _display(thinking: Thinking | None) -> ThinkingDisplay:
+    """Code that never asked for thinking takes the first block for the answer."""
+    if thinking is None or thinking.is_off:
+        return "absent"
+    return "shown" if thinking.display in (None, "summarized") else "encrypted"

@@ -1,0 +1,54 @@
+"""What one request carries through the layers."""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import ExitStack
+
+from msgspec import Struct, field
+
+from gateway.core.caller import Caller
+from gateway.core.events import Usage
+from gateway.core.stats import RequestStats
+
+
+class UsageMeter:
+    """Adds up the tokens of a request's generations, while they run. Those that share a prompt count it once."""
+
+    def __init__(self) -> None:
+        self._by_prompt: dict[Hashable, list[Usage]] = {}
+
+    def watch(self, prompt: Hashable, usage: Usage) -> None:
+        self._by_prompt.setdefault(prompt, []).append(usage)
+
+    def refund(self, prompt: Hashable, usage: Usage) -> None:
+        """For a generation that no engine would run."""
+        self._by_prompt[prompt] = [other for other in self._by_prompt[prompt] if other is not usage]
+
+    def total(self) -> Usage:
+        total = Usage()
+        for usages in filter(None, self._by_prompt.values()):
+            total.prompt += usages[0].prompt
+            total.cached += usages[0].cached
+            for usage in usages:
+                total.completion += usage.completion
+                total.reasoning += usage.reasoning
+        return total
+
+
+class RequestContext(Struct):
+    """Holds a request's caller, its usage, and what must be given back when it ends."""
+
+    caller: Caller = Caller()
+    stats: RequestStats = field(default_factory=RequestStats)
+    meter: UsageMeter = field(default_factory=UsageMeter)
+    resources: ExitStack = field(default_factory=ExitStack)
+    # Trying the request again would run them again.
+    ran_tools: bool = False
+    # Work that outlives the request, and keeps its resources.
+    job: asyncio.Task[None] | None = None
+
+    def close(self) -> None:
+        if self.job:
+            self.job.add_done_callback(lambda _: self.resources.close())
+        else:
+            self.resources.close()

@@ -1,0 +1,37 @@
+"""The ids that follow a prompt, and where each came from."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Source = Literal["sampled", "inserted", "result"]
+
+
+class Span(Struct):
+    """Holds a run of ids that the model sampled, that the gateway inserted, or that are a tool's result."""
+
+    source: Source
+    start: int
+    ids: list[int]
+
+
+class TokenLog:
+    """Records spans, and never changes one. A span that starts before the end supersedes what stood there."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._ids: list[int] = []
+
+    @property
+    def ids(self) -> Sequence[int]:
+        """What the spans add up to, and so what an engine that takes over is sent after the prompt."""
+        return self._ids
+
+    def append(self, source: Source, ids: Sequence[int], start: int | None = None) -> None:
+        if start is None and self.spans and self.spans[-1].source == source:
+            self.spans[-1].ids += ids
+        else:
+            self.spans.append(span := Span(source, len(self._ids) if start is None else start, list(ids)))
+            del self._ids[span.start :]
+        self._ids += ids

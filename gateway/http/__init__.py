@@ -1,0 +1,1 @@
+"""The FastAPI application: routes, authentication, body limits, event streams and error replies."""

@@ -1,0 +1,113 @@
+"""What happens around every request: its context, its authentication, its common headers, and its error."""
+
+import asyncio
+import math
+import re
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.api.errors import error_body
+from gateway.core.context import RequestContext
+from gateway.core.errors import GatewayError, ShuttingDown, as_gateway_error
+from gateway.core.object_ids import new_id
+from gateway.core.stats import RequestStats
+from gateway.http.replies import json_response
+from gateway.http.runtime import Runtime
+from gateway.limits.admission import Admission
+from gateway.limits.quota import Quota
+from gateway.telemetry.observer import Observer
+
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+_METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
+# Machines ask for these every few seconds.
+_UNRECORDED = ("/health", "/ready", "/metrics")
+_STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
+_NO_REPLY_YET = RequestStats().status
+
+
+class RequestContextMiddleware:
+    """Opens and closes each request's context. Every error before a reply begins takes its shape here."""
+
+    def __init__(self, app: ASGIApp, runtime: Callable[[], Runtime], admission: Admission, observer: Observer) -> None:
+        self._app = app
+        self._runtime = runtime
+        self._admission = admission
+        self._observer = observer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        stats, runtime = _new_stats(scope, headers), self._runtime()
+        context = RequestContext(stats=stats)
+        scope["context"], scope["runtime"] = context, runtime
+        if scope["path"] not in _UNRECORDED:
+            context.resources.callback(self._observer.record, context)
+
+        def send_with_headers(message: Message) -> Awaitable[None]:
+            if message["type"] in _STARTS:
+                stats.status = message.get("status", 101)
+                ids = [(name, stats.id.encode()) for name in (b"x-request-id", b"request-id")]
+                limits = _limit_headers(self._admission.quota_of(context.caller))
+                message["headers"] = [*message.get("headers", ()), *ids, *limits]
+            return send(message)
+
+        try:
+            context.caller = runtime.authenticator.caller(scope["path"], headers)
+            await self._app(scope, receive, send_with_headers)
+        except ClientDisconnect:
+            pass
+        except (Exception, asyncio.CancelledError) as error:
+            # Only the server's shutdown cancels a request.
+            failure = as_gateway_error(error) if isinstance(error, Exception) else ShuttingDown()
+            if stats.status == _NO_REPLY_YET:
+                stats.error = failure.code
+                await _error_response(failure, scope["path"], runtime, context)(scope, receive, send_with_headers)
+        finally:
+            stats.route = getattr(scope.get("route"), "path", "")
+            context.close()
+
+
+def context_of(connection: HTTPConnection) -> RequestContext:
+    context: RequestContext = connection.scope["context"]
+    return context
+
+
+def runtime_of(connection: HTTPConnection) -> Runtime:
+    runtime: Runtime = connection.scope["runtime"]
+    return runtime
+
+
+def owner_of(connection: HTTPConnection) -> str:
+    """Says whose data a request may see."""
+    return context_of(connection).caller.owner
+
+
+def _new_stats(scope: Scope, headers: dict[bytes, bytes]) -> RequestStats:
+    given, method = headers.get(b"x-request-id"), scope.get("method", "GET")
+    return RequestStats(
+        given.decode() if given and _REQUEST_ID.fullmatch(given) else new_id("req"),
+        method=method if method in _METHODS else "_OTHER",
+        traceparent=headers.get(b"traceparent", b"").decode("latin-1"),
+    )
+
+
+def _error_response(error: GatewayError, path: str, runtime: Runtime, context: RequestContext) -> Response:
+    headers = {"x-should-retry": "true" if error.retryable and not context.ran_tools else "false", **error.headers}
+    if error.retryable and error.status in (429, 503):
+        headers["retry-after"] = str(max(1, math.ceil(error.retry_after)))
+    shapes = [dialect.error_body for dialect in runtime.dialects.values() if path.startswith(dialect.path)]
+    return json_response(shapes[0](error) if shapes else error_body(error), error.status, headers)
+
+
+def _limit_headers(quota: Quota | None) -> list[tuple[bytes, bytes]]:
+    return [
+        (f"x-ratelimit-{name}-{bucket.unit}".encode(), str(value).encode())
+        for bucket in (quota.buckets if quota else ())
+        for name, value in (
+            ("limit", bucket.per_minute),
+            ("remaining", bucket.remaining()),
+            ("reset", f"{round(bucket.seconds_until_full(), 3):g}s"),
+        )
+    ]

@@ -1,0 +1,51 @@
+"""Reading a request: its body, within the limits, and whether its client is still there."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+
+from gateway.api.body import Model, RequestModel, check_size, parse_body
+
+
+async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
+    return parse_body(await read_bytes(request) or if_empty, model)
+
+
+async def read_bytes(request: Request) -> bytes:
+    check_size(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        check_size(size)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+@contextlib.contextmanager
+def while_connected(request: Request) -> Iterator[None]:
+    """Gives the block up, and so frees the engine, as soon as the client has gone. The body must have been read."""
+    task = asyncio.current_task()
+    assert task is not None
+
+    async def watch() -> None:
+        await request.receive()
+        task.cancel()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        yield
+    except asyncio.CancelledError:
+        if watcher.done() and not watcher.cancelled() and not task.uncancel():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        watcher.cancel()
+
+
+def documented_body(model: type[RequestModel]) -> dict[str, Any]:
+    """For a route that reads its own body. The app adds the schema that this refers to."""
+    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

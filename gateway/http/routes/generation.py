@@ -1,0 +1,62 @@
+"""The route of each dialect, and the routes that count a request's tokens."""
+
+from collections.abc import Callable, Collection, Coroutine
+from typing import Any
+
+from fastapi.routing import APIRoute
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.api.dialect import AnyDialect
+from gateway.api.messages.dialect import MessagesDialect
+from gateway.api.responses.dialect import ResponsesDialect
+from gateway.http.middleware import context_of, runtime_of
+from gateway.http.replies import json_response, response_for
+from gateway.http.requests import documented_body, read_body, while_connected
+
+Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
+
+# The path below a dialect's own, and the fields of the reply beside the count.
+_TOKEN_COUNTS = {
+    ResponsesDialect.name: ("input_tokens", {"object": "response.input_tokens"}),
+    MessagesDialect.name: ("count_tokens", {}),
+}
+
+
+class _PlainRoute(APIRoute):
+    """Hands the request to its endpoint as it is, and so saves the search for dependencies to inject."""
+
+    def get_route_handler(self) -> Endpoint:
+        return self.endpoint
+
+
+def routes(dialects: Collection[AnyDialect]) -> list[APIRoute]:
+    def route(path: str, endpoint: Endpoint, dialect: AnyDialect) -> APIRoute:
+        return _PlainRoute(path, endpoint, methods=["POST"], openapi_extra=documented_body(dialect.request_type))
+
+    own = [route(dialect.path, _create(dialect.name), dialect) for dialect in dialects]
+    counting = [(dialect, *_TOKEN_COUNTS[dialect.name]) for dialect in dialects if dialect.name in _TOKEN_COUNTS]
+    return own + [route(f"{each.path}/{path}", _count(each.name, fields), each) for each, path, fields in counting]
+
+
+def _create(dialect_name: str) -> Endpoint:
+    async def create(request: Request) -> Response:
+        runtime, context = runtime_of(request), context_of(request)
+        dialect = runtime.dialects[dialect_name]
+        body = await read_body(request, dialect.request_type)
+        with while_connected(request):
+            reply = await runtime.pipeline.start(dialect, body, context)
+            return await response_for(reply, context.stats, stream=bool(body.stream))
+
+    return create
+
+
+def _count(dialect_name: str, fields: dict[str, str]) -> Endpoint:
+    async def count_tokens(request: Request) -> Response:
+        runtime = runtime_of(request)
+        dialect = runtime.dialects[dialect_name]
+        body = await read_body(request, dialect.request_type)
+        preview = await runtime.pipeline.preview(dialect, body, context_of(request))
+        return json_response({**fields, "input_tokens": preview.prompt.count})
+
+    return count_tokens

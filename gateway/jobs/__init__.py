@@ -1,0 +1,1 @@
+"""Work that may outlive its request."""

@@ -1,0 +1,167 @@
+"""From a conversation and its options to a plan."""
+
+import asyncio
+import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.config import Settings
+from gateway.core import bounds
+from gateway.core.context import RequestContext
+from gateway.core.conversation import Conversation, Tool
+from gateway.core.errors import ContextOverflow, InvalidRequest, PromptTooLong
+from gateway.core.options import TurnOptions
+from gateway.core.tasks import TimeSlice
+from gateway.core.token_ids import PackedIds
+from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
+from gateway.harmony.markers import VOCABULARY_SIZE
+from gateway.harmony.renderer import Renderer
+from gateway.harmony.truncation import Cut
+from gateway.store.reasoning import ReasoningStore
+from gateway.turn.checks import Checker
+from gateway.turn.plan import OutputConstraints, Plan
+from gateway.turn.restoration import with_reasoning
+
+
+class Preview(Struct, frozen=True):
+    """Holds the prompt of a request that is not run."""
+
+    prompt: PackedIds
+    # What the gateway writes of the model's first header. It does not count as input.
+    opening: PackedIds
+
+
+class Planner:
+    """Renders a conversation's prompt, and works out what the model may write after it."""
+
+    def __init__(
+        self, settings: Settings, renderer: Renderer, checker: Checker, reasoning: ReasoningStore | None
+    ) -> None:
+        self._settings = settings
+        self._renderer = renderer
+        self._checker = checker
+        self._reasoning = reasoning
+
+    async def plan(
+        self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
+    ) -> Plan:
+        options, choice = self._with_defaults(options), options.tool_choice
+        _check_logit_bias(options.sampling.logit_bias or {})
+        if options.counts_overflow:
+            prompt = await self._render_whole(context, conversation, context_length)
+            if prompt.count >= context_length:
+                raise PromptTooLong(prompt.count, context_length)
+        else:
+            prompt = await self._render(context, conversation, context_length, _cut(options, context_length))
+        tools = _callable_tools(conversation, options)
+        if choice.required and not tools:
+            raise InvalidRequest("tool_choice demands a call, but max_tool_calls is 0.", param="max_tool_calls")
+        constraints = await self._constraints(conversation, options, tools, context.caller.salt)
+        shape = TurnShape(
+            tools=tuple([self._in_grammar(tool) for tool in tools]),
+            parallel=choice.parallel,
+            may_answer=not choice.required,
+            may_reason=options.reasoning_budget != 0,
+            format=conversation.format,
+            entry=self._entry(conversation, options),
+        )
+        return Plan(
+            prompt,
+            context_length,
+            options,
+            shape,
+            uses_grammar=bool(constraints or (conversation.tools and self._settings.tool_grammar != "off")),
+            functions=frozenset([tool.name for tool in conversation.tools] if tools else ()),
+            hosted={tool.name: tool for tool in conversation.tools if tool.host},
+            constraints=constraints,
+        )
+
+    async def preview(
+        self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
+    ) -> Preview:
+        """The prompt, even one that does not fit."""
+        if cut := _cut(options, context_length):
+            prompt = await self._render(context, conversation, context_length, cut)
+        else:
+            prompt = await self._render_whole(context, conversation, context_length)
+        return Preview(prompt, PackedIds.of(opening_ids(self._entry(conversation, self._with_defaults(options)))))
+
+    async def fits(self, context: RequestContext, conversation: Conversation, tokens: int) -> bool:
+        """Whether the prompt is shorter than `tokens`."""
+        try:
+            await self._render(context, conversation, tokens)
+        except ContextOverflow:
+            return False
+        return True
+
+    async def _render(
+        self, context: RequestContext, conversation: Conversation, context_length: int, cut: Cut | None = None
+    ) -> PackedIds:
+        """Raises ContextOverflow as soon as the prompt leaves no room for an answer."""
+        if self._reasoning:
+            items = await with_reasoning(conversation.items, self._reasoning, context.caller.owner)
+            context.stats.restored = len(items) - len(conversation.items)
+            conversation = replace(conversation, items=items)
+        effort = conversation.effort or self._settings.reasoning_effort
+        date = self._settings.date or datetime.date.today()
+        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date, context.caller.salt)
+        if draft.needs_schemas_written():
+            await asyncio.to_thread(draft.write_schemas)
+        time_slice = TimeSlice()
+        for prompt in self._renderer.steps(draft, context_length, cut):
+            if prompt is None:
+                await time_slice.pause_if_due()
+        assert prompt is not None
+        return prompt
+
+    async def _render_whole(
+        self, context: RequestContext, conversation: Conversation, context_length: int
+    ) -> PackedIds:
+        try:
+            return await self._render(context, conversation, bounds.COUNTED_TOKENS)
+        except ContextOverflow:
+            raise PromptTooLong(bounds.COUNTED_TOKENS, context_length, is_exact=False) from None
+
+    async def _constraints(
+        self, conversation: Conversation, options: TurnOptions, tools: list[Tool], salt: str
+    ) -> OutputConstraints | None:
+        choice, names = options.tool_choice, options.tool_choice.allowed
+        if choice.required and names is None:
+            names = frozenset([tool.name for tool in conversation.tools])
+        arguments = {tool.name: check for tool in tools if (check := await self._checker.check_for_calls(tool, salt))}
+        answer = await self._checker.check_for(conversation.format, salt) if conversation.format else None
+        return OutputConstraints(names, choice.required, arguments, answer) if names or arguments or answer else None
+
+    def _with_defaults(self, options: TurnOptions) -> TurnOptions:
+        budget = self._settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
+        keeps_reasoning = options.keeps_reasoning and self._settings.restore_reasoning
+        return replace(options, reasoning_budget=None if budget == -1 else budget, keeps_reasoning=keeps_reasoning)
+
+    def _entry(self, conversation: Conversation, options: TurnOptions) -> EntryPoint:
+        thinks = (conversation.effort or self._settings.reasoning_effort) != "none" and options.reasoning_budget != 0
+        return EntryPoint.ROLE if thinks or _callable_tools(conversation, options) else EntryPoint.ANSWER
+
+    def _in_grammar(self, tool: Tool) -> Tool:
+        is_strict = not tool.raw and (tool.strict or self._settings.tool_grammar == "schema")
+        parameters = tool.parameters if is_strict else None
+        return Tool(tool.name, "", parameters, is_strict, tool.raw, is_builtin=tool.is_builtin)
+
+
+def _callable_tools(conversation: Conversation, options: TurnOptions) -> list[Tool]:
+    allowed = options.tool_choice.allowed
+    tools = [tool for tool in conversation.tools if allowed is None or tool.name in allowed]
+    return tools if options.max_tool_calls else [tool for tool in tools if not tool.host]
+
+
+def _cut(options: TurnOptions, context_length: int) -> Cut | None:
+    """Old turns are dropped in large steps, so that the engine's prefix cache lasts for a while."""
+    quarter = max(1, context_length // 4)
+    return Cut(min(options.max_tokens or quarter // 2, quarter), quarter) if options.truncate else None
+
+
+def _check_logit_bias(biases: dict[int, float]) -> None:
+    for token in biases:
+        if not 0 <= token < VOCABULARY_SIZE:
+            message = f"logit_bias names the token {token}, but the model's ids run from 0 to {VOCABULARY_SIZE - 1}."
+            raise InvalidRequest(message, param="logit_bias")

@@ -1,0 +1,122 @@
+"""Performs the steps that a turn's state asks for. All of a turn's waiting happens here."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Protocol, assert_never
+
+from gateway.core.context import RequestContext
+from gateway.core.errors import GatewayError, InvalidModelOutput
+from gateway.core.events import Event, Finished, Returned, Running
+from gateway.core.stats import TurnStats
+from gateway.generation.failover import FailoverRunner
+from gateway.store.reasoning import ReasoningStore
+from gateway.turn.checks import Checker
+from gateway.turn.plan import Plan
+from gateway.turn.restoration import KeptCall, ReasoningKeeper
+from gateway.turn.state import Generate, RunTool, TurnState
+from gateway.turn.tool_executor import ToolExecutor
+from gateway.turn.validator import OutputValidator
+
+_TRIES = 3
+
+
+class Turns(Protocol):
+    """Runs the turn of each of a request's choices. The last event of a turn is Finished."""
+
+    @property
+    def plan(self) -> Plan:
+        """Describes the turn that runs first."""
+
+    def stream(self, choice: int = 0) -> AsyncGenerator[list[Event]]:
+        """Yields once for each read from the engine, even if that held no text."""
+
+    async def whole(self, choice: int = 0) -> list[Event]:
+        """The client has seen nothing yet, so a turn whose output is invalid can be tried again."""
+
+
+class TurnRunner:
+    """Runs the turns of one plan on the engines."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        context: RequestContext,
+        new_failover: Callable[..., FailoverRunner],
+        checker: Checker,
+        tools: ToolExecutor | None,
+        store: ReasoningStore | None,
+    ) -> None:
+        self.plan = plan
+        self._context = context
+        self._new_failover = new_failover
+        self._checker = checker
+        self._tools = tools
+        self._store = store
+
+    def stream(self, choice: int = 0) -> AsyncGenerator[list[Event]]:
+        return self._run(choice, live=True)
+
+    async def whole(self, choice: int = 0) -> list[Event]:
+        for attempt in range(_TRIES):
+            try:
+                async with aclosing(self._run(choice + attempt * self.plan.options.choices, live=False)) as batches:
+                    return [event async for events in batches for event in events]
+            except InvalidModelOutput as error:
+                if self._context.ran_tools:
+                    raise
+                failure = error
+        raise InvalidModelOutput(f"{failure.message} It was tried {_TRIES} times.") from failure
+
+    async def _run(self, seed_offset: int, *, live: bool) -> AsyncGenerator[list[Event]]:
+        plan, context = self.plan, self._context
+        state, failover = TurnState(plan, seed_offset), self._new_failover(live=live)
+        validator = plan.constraints and OutputValidator(plan.constraints, self._checker, state.output, context.stats)
+        keeper = ReasoningKeeper(self._store, context.caller.owner, plan.options, state.output)
+        context.stats.turns.append(stats := TurnStats(plan.options, state.usage, state.log, state.repairs))
+        context.meter.watch(self, state.usage)
+        while True:
+            match step := state.next_step():
+                case Generate():
+                    try:
+                        async with aclosing(failover.generate(state)) as batches:
+                            async for tokens in batches:
+                                if validator and not state.usage.completion:
+                                    # The stream opens first, so invalid output is an error event however frames fall.
+                                    yield []
+                                events = state.feed(tokens)
+                                if validator:
+                                    await validator.check_new_messages()
+                                yield events
+                                if state.ends_before_engine:
+                                    break
+                    except GatewayError:
+                        if not state.usage.completion:
+                            context.meter.refund(self, state.usage)
+                        raise
+                    if events := state.end_generation():
+                        if validator:
+                            await validator.check_new_messages()
+                        yield events
+                case RunTool():
+                    yield [Running()]
+                    yield [await self._run_tool(step, state, keeper)]
+                case Finished():
+                    if validator:
+                        await validator.check_end(step)
+                    await keeper.save()
+                    stats.finish = step.reason
+                    yield [step]
+                    return
+                case _:
+                    assert_never(step)
+
+    async def _run_tool(self, step: RunTool, state: TurnState, keeper: ReasoningKeeper) -> Returned:
+        assert self._tools is not None
+        tool, arguments = self.plan.hosted[step.call.name], step.call.text
+        returned, message = await self._tools.run(tool, arguments, step.room)
+        if not tool.raw:
+            shown = (arguments, returned.text) if tool.is_builtin else ("", "")
+            keeper.add_result(step.call.call_id, KeptCall(tool.name, *shown, self.plan.options.tool_thread))
+        await keeper.save()
+        state.add_result(message)
+        return returned

@@ -1,0 +1,74 @@
+"""The way into this layer: a conversation goes in, and turns that are ready to run come out."""
+
+from functools import partial
+
+from gateway.config import Settings
+from gateway.core.context import RequestContext
+from gateway.core.conversation import Conversation
+from gateway.core.options import TurnOptions
+from gateway.generation.failover import FailoverRunner
+from gateway.generation.grammars import Grammars
+from gateway.harmony.renderer import Renderer
+from gateway.routing.catalog import Model
+from gateway.routing.pool import Quarantine, Route
+from gateway.store.reasoning import ReasoningStore
+from gateway.tools.toolbox import Server
+from gateway.turn.affinity import affinity
+from gateway.turn.checks import Checker
+from gateway.turn.compaction import CompactingTurns, Summariser
+from gateway.turn.planner import Planner, Preview
+from gateway.turn.runner import TurnRunner, Turns
+from gateway.turn.tool_executor import ToolExecutor
+
+
+class TurnService:
+    """Plans a request's turns, and gives their runner what it needs. It owns the caches that requests share."""
+
+    def __init__(
+        self, settings: Settings, quarantine: Quarantine, store: ReasoningStore | None, servers: dict[str, Server]
+    ) -> None:
+        self._settings = settings
+        self._quarantine = quarantine
+        self._store = store
+        self._servers = servers
+        self._renderer = Renderer(settings.call_header)
+        self._grammars = Grammars()
+        self._checker = Checker()
+        self._planner = Planner(settings, self._renderer, self._checker, store if settings.restore_reasoning else None)
+
+    async def start(
+        self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
+    ) -> Turns:
+        start = partial(self._start_runner, context, model)
+        if not (options.only_compacts or await self._is_due_for_compaction(context, model, conversation, options)):
+            return await start(conversation, options)
+        summariser = Summariser(self._planner, start, context, conversation, options, model.context_length)
+        return CompactingTurns(summariser, await summariser.next_pass(None), start, conversation, options)
+
+    async def preview(
+        self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
+    ) -> Preview:
+        return await self._planner.preview(context, conversation, options, model.context_length)
+
+    async def _is_due_for_compaction(
+        self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
+    ) -> bool:
+        if options.compaction is None:
+            return False
+        threshold = options.compaction.threshold(model.context_length)
+        return not await self._planner.fits(context, conversation, threshold + 1)
+
+    async def _start_runner(
+        self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
+    ) -> TurnRunner:
+        caller = context.caller
+        plan = await self._planner.plan(context, conversation, options, model.context_length)
+        self._quarantine.check(caller.owner, plan.prompt)
+        route = Route(
+            model.pool,
+            partial(affinity, conversation, options.cache_key, caller.salt),
+            on_harm=partial(self._quarantine.add, caller.owner, plan.prompt),
+        )
+        new_failover = partial(FailoverRunner, route, self._grammars, self._settings, caller.salt, context.stats)
+        tools = ToolExecutor(self._servers, self._renderer, context, options.tool_thread) if plan.hosted else None
+        return TurnRunner(plan, context, new_failover, self._checker, tools, self._store)

@@ -1,0 +1,280 @@
+"""A turn as a synchronous state machine. Ids go in and events come out, and it says what is to be done next.
+
+Whatever makes a turn go on (a lost engine, a stop rule, an empty turn, a tool's result), the next engine is sent the
+prompt and the token log, whose last span is a suffix that the state has appended.
+"""
+
+import sys
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.events import Event, Finished, FinishReason, Kind, Opened, Repair, Usage
+from gateway.core.object_ids import new_id
+from gateway.core.output import Output, OutputMessage
+from gateway.core.token_ids import PackedIds
+from gateway.core.token_log import TokenLog
+from gateway.generation.failover import TokenRequest, Tokens
+from gateway.harmony import tokenizer
+from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
+from gateway.harmony.markers import CALL, END, START
+from gateway.harmony.parser import Parser
+from gateway.turn.logprobs import LogprobBuffer
+from gateway.turn.plan import Plan
+from gateway.turn.stop_rules import STOP_RULES
+
+# A model that no grammar holds may start to reason again, each time that it is stopped.
+_MOST_REASONING_CUTS = 2
+
+
+class Generate(Struct):
+    """Asks the runner to `feed` the state an engine's ids, and then to call `end_generation`."""
+
+
+class RunTool(Struct):
+    """Asks the runner to run a hosted tool, and to pass its message to `add_result`."""
+
+    call: OutputMessage
+    # In tokens. The other half of the context that is left is for the answer.
+    room: int
+
+
+Step = Generate | RunTool | Finished
+
+
+class _Ending(Enum):
+    """Says why a generation ended."""
+
+    STOPPED = auto()
+    STOP_STRING = auto()
+    REASONING_CUT = auto()
+    LENGTH = auto()
+
+
+class TurnState:
+    """Holds all that is known of one choice's turn, and is the only one to change it."""
+
+    def __init__(self, plan: Plan, seed_offset: int = 0) -> None:
+        options, shape = plan.options, plan.shape
+        self.log = TokenLog()
+        self.usage = Usage(prompt=plan.prompt.count)
+        self.output = Output()
+        self._plan = plan
+        self._sampling = options.sampling.with_seed_offset(seed_offset)
+        self._parser = Parser(
+            plan.functions,
+            raw_functions=[tool.name for tool in shape.tools if tool.raw],
+            hide_preambles=shape.format is not None,
+            one_call=not shape.parallel,
+            hosted=plan.hosted,
+            may_call_hosted=options.max_tool_calls > 0,
+        )
+        self._rules = [rule for kind in STOP_RULES if (rule := kind.for_turn(options))]
+        self._logprobs = None if options.sampling.top_logprobs is None else LogprobBuffer()
+        self._hosted_calls_left = options.max_tool_calls
+        # What is left of the shape, for the next engine.
+        self._grammar: TurnShape | None = None
+        # None while the model is to go on.
+        self._ending: _Ending | None = None
+        self._stop_string: str | None = None
+        self._is_first_generation = True
+        # These two count since the last tool's result.
+        self._was_rescued = False
+        self._reasoning_cuts = 0
+        self._begin_message(shape)
+
+    @property
+    def repairs(self) -> list[tuple[int, Repair]]:
+        return self._parser.repairs
+
+    @property
+    def wants_tokens(self) -> bool:
+        return self._ending is None and self._room() > 0
+
+    @property
+    def ends_before_engine(self) -> bool:
+        """Whether the engine must be stopped. After a stop token it need not be, and has the usage still to send."""
+        ending = self._ending
+        return ending is not None and (
+            ending in (_Ending.STOP_STRING, _Ending.REASONING_CUT) or self._parser.position < len(self.log.ids)
+        )
+
+    def next_step(self) -> Step:
+        parser, ending = self._parser, self._ending
+        if ending is None:
+            return Generate()
+        if ending is _Ending.REASONING_CUT and self._reasoning_cuts < _MOST_REASONING_CUTS:
+            self._reasoning_cuts += 1
+            return self._demand_call_or_answer()
+        if ending in (_Ending.LENGTH, _Ending.REASONING_CUT):
+            return self._finished("length")
+        if parser.hosted_call:
+            return RunTool(self.output.messages[-1], self._context_left() // 2)
+        if parser.calls or parser.has_content or self._was_rescued:
+            return self._finished("calls" if parser.calls else "stop")
+        self._was_rescued = True
+        parser.note(Repair.EMPTY_TURN)
+        return self._demand_call_or_answer()
+
+    def request(self, *, whole_characters: bool) -> TokenRequest:
+        if whole_characters and self._parser.partial:
+            self._drop_partial_character()
+        plan, ids = self._plan, self.log.ids
+        self._is_first_generation = not self.usage.completion
+        prompt = PackedIds.join([plan.prompt, PackedIds.of(ids)]) if ids else plan.prompt
+        needs_grammar = plan.constraints is not None
+        return TokenRequest(prompt, self._room(), self._sampling, self._grammar, needs_grammar, bool(self._rules))
+
+    def feed(self, tokens: Tokens) -> list[Event]:
+        parser, usage, ids = self._parser, self.usage, tokens.ids
+        start = parser.position
+        if tokens.replace_invalid_text:
+            parser.note(Repair.INVALID_UTF8)
+        self.log.append("inserted" if tokens.replace_invalid_text else "sampled", ids)
+        events = parser.feed(ids) if start + len(ids) < self._next_check else self._feed_with_checks(tokens)
+        # Ids after the turn's end do not count.
+        usage.completion += tokens.count if parser.position == start + len(ids) else parser.position - start
+        usage.reasoning = parser.reasoning_tokens
+        if tokens.cached is not None and self._is_first_generation:
+            # Later generations have other prompts, which the client did not send.
+            usage.cached = min(tokens.cached, usage.prompt)
+        if (parser.done or tokens.finish) and self._ending is None:
+            self._ending = _Ending.STOPPED if parser.done or tokens.finish == "stop" else _Ending.LENGTH
+        return self._recorded(events)
+
+    def end_generation(self) -> list[Event]:
+        """Closes the open message, and releases all that was held back."""
+        self._ending = self._ending or _Ending.LENGTH
+        if self._ending is _Ending.STOP_STRING:
+            return []
+        events = self._parser.finish(cut=self._ending is not _Ending.STOPPED)
+        if self._logprobs:
+            self._logprobs.take(END, None, events)
+        events = self._checked(events)
+        for rule in self._rules:
+            events += rule.flush()
+        return self._recorded(events)
+
+    def interrupt(self) -> None:
+        """An engine starts a grammar at its first token, so the next one gets what is left of it. In JSON, none is."""
+        parser, grammar = self._parser, self._grammar
+        if grammar and parser.in_header:
+            # The client has seen none of a header, so it is written again.
+            length, shape = len(self.log.ids), self._shape
+            entry = EntryPoint.CHANNEL if grammar.entry is EntryPoint.CHANNEL else EntryPoint.ROLE
+            self._close_message()
+            self._begin_message(replace(shape, entry=entry, may_answer=shape.may_answer and not parser.calls))
+            self.usage.completion += min(len(self.log.ids) - length, self._room())
+        elif grammar:
+            entries = {Kind.REASONING: EntryPoint.REASONING, Kind.PREAMBLE: EntryPoint.PREAMBLE}
+            entries |= {} if grammar.format else {Kind.ANSWER: EntryPoint.ANSWER}
+            rest = entries.get(parser.open_kind) if parser.open_kind and not parser.partial else None
+            self._grammar = replace(grammar, entry=rest) if rest else None
+
+    def add_result(self, message: Sequence[int]) -> None:
+        """Closes the hosted call and follows it with the tool's message, which counts as input."""
+        plan, parser = self._plan, self._parser
+        self._hosted_calls_left -= 1
+        if parser.calls:
+            # The model has also called one of the client's tools, whose result it needs first.
+            parser.resume(parser.position)
+            return
+        start = parser.text_end
+        self.log.append("result", [CALL, *message], start)
+        parser.resume_after_result(len(self.log.ids), may_call_hosted=self._hosted_calls_left > 0)
+        self._close_message()
+        self.usage.prompt += len(self.log.ids) - start - 1
+        self._was_rescued, self._reasoning_cuts = False, 0
+        tools = tuple(tool for tool in plan.shape.tools if self._hosted_calls_left or tool.name not in plan.hosted)
+        may_reason = all(rule.allows_reasoning(parser) for rule in self._rules)
+        # The call has met what tool_choice demands.
+        self._begin_message(replace(plan.shape, tools=tools, may_answer=True, may_reason=may_reason))
+
+    def _feed_with_checks(self, tokens: Tokens) -> list[Event]:
+        parser, ids, at = self._parser, tokens.ids, 0
+        events: list[Event] = []
+        while at < len(ids) and not parser.done and self._ending is None:
+            piece = ids[at : at + max(1, self._next_check - parser.position)]
+            new = parser.feed(piece)
+            if self._logprobs:
+                self._logprobs.take(piece[0], tokens.logprobs[at], new)
+            at += len(piece)
+            events += self._checked(new) if parser.position >= self._next_check or parser.done else new
+        return events
+
+    def _checked(self, events: list[Event]) -> list[Event]:
+        parser = self._parser
+        for rule in self._rules:
+            events = rule.filter(events)
+            stop = rule.check(parser, self.log)
+            if stop and stop.ends == "turn":
+                self._ending, self._stop_string = _Ending.STOP_STRING, stop.stop_string
+            elif stop and self._ending is None and not parser.done:
+                self._ending = _Ending.REASONING_CUT
+                if stop.repair:
+                    parser.note(stop.repair)
+        self._schedule_check()
+        return events
+
+    def _schedule_check(self) -> None:
+        distances = [1] if self._logprobs else [rule.tokens_until_check(self._parser) for rule in self._rules]
+        self._next_check = self._parser.position + min(distances, default=sys.maxsize)
+
+    def _recorded(self, events: list[Event]) -> list[Event]:
+        for event in events:
+            if type(event) is Opened and event.kind is Kind.CALL:
+                event.call_id = new_id("call")
+        self.output.add(events)
+        return events
+
+    def _demand_call_or_answer(self) -> Generate:
+        """With tools at hand, forcing the final channel would invite an invented answer, so it is the last resort."""
+        shape = self._shape
+        may_call = shape.tools and not (self._reasoning_cuts > 1 and shape.may_answer)
+        self._close_message()
+        self._begin_message(
+            replace(shape, entry=EntryPoint.CHANNEL if may_call else EntryPoint.ANSWER, may_reason=False)
+        )
+        return Generate()
+
+    def _close_message(self) -> None:
+        """Supersedes what came after the last text, such as a stop token, with the start of the next message."""
+        start = self._parser.text_end
+        self._parser.resume(start)
+        self._insert([END, START, *tokenizer.encode("assistant")] if start else [], start)
+
+    def _begin_message(self, shape: TurnShape) -> None:
+        self._shape = shape
+        self._grammar = shape if self._plan.uses_grammar else None
+        self._ending = None
+        if ids := opening_ids(shape.entry):
+            self._insert(ids)
+        self._schedule_check()
+
+    def _insert(self, ids: list[int], start: int | None = None) -> None:
+        self.log.append("inserted", ids, start)
+        self._parser.feed(ids)
+
+    def _drop_partial_character(self) -> None:
+        """Its first token may also hold text that the client has seen, which is encoded again."""
+        ids, missing, tail = self.log.ids, len(self._parser.partial), b""
+        start = length = len(ids)
+        while start and (len(tail) < missing or tail[0] & 0xC0 == 0x80):
+            start -= 1
+            tail = tokenizer.spell(ids[start]) + tail
+        self.log.append("inserted", tokenizer.encode(tail[:-missing].decode(errors="replace")), start)
+        self.usage.completion += len(self.log.ids) - length
+        self._parser.drop_partial_character(len(self.log.ids))
+
+    def _context_left(self) -> int:
+        return self._plan.context_length - self._plan.prompt.count - len(self.log.ids)
+
+    def _room(self) -> int:
+        limit = self._plan.options.max_tokens
+        return self._context_left() if limit is None else min(self._context_left(), limit - self.usage.completion)
+
+    def _finished(self, reason: FinishReason) -> Finished:
+        self.usage.reasoning = min(self._parser.reasoning_tokens, self.usage.completion)
+        return Finished(reason, self.usage, self._stop_string)

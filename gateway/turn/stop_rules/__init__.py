@@ -1,0 +1,10 @@
+"""Rules that end a turn, or its reasoning, before the model does."""
+
+from gateway.turn.stop_rules.base import StopRule
+from gateway.turn.stop_rules.budget import ReasoningBudget
+from gateway.turn.stop_rules.strings import StopStrings
+
+STOP_RULES: tuple[type[StopRule], ...] = (
+    StopStrings,
+    ReasoningBudget,
+)
