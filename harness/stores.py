@@ -43,11 +43,11 @@ class Site:
             return asyncio.run(job(store))
 
     @contextlib.contextmanager
-    def locked(self):
-        """Keeps every write waiting, as a backup or a careless operator may."""
+    def locked(self, mode="EXCLUSIVE"):
+        """Keeps every write waiting. On PostgreSQL, the mode ACCESS EXCLUSIVE stops reads too."""
         with self.database.connect() as blocker:
-            names = ", ".join(tables.metadata.tables)
-            blocker.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else f"LOCK {names} IN EXCLUSIVE MODE")
+            names = ", ".join(sqlalchemy.inspect(blocker).get_table_names())
+            blocker.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else f"LOCK {names} IN {mode} MODE")
             yield
 
     def execute(self, statement):
