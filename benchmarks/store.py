@@ -35,7 +35,9 @@ def _new_store(database):
 
 @contextlib.asynccontextmanager
 async def _replica(options, store):
-    async with site.gateway(options.command, site.Setup(flags=("--store", store.location, "--secret", SECRET))) as client:
+    async with site.gateway(
+        options.command, site.Setup(flags=("--store", store.location, "--secret", SECRET))
+    ) as client:
         client.say(turns.answer("Done."))
         await client.send(_stored("Hello"))
         yield client
@@ -64,7 +66,9 @@ async def background_cost(options, store):
 
         async def start_and_follow(each):
             async with client.http.post(client.url + PATHS["responses"], data=each.body) as response:
-                made = next(part for part in (await response.content.readuntil(b"\n\n")).split(b'"') if b"resp_" in part)
+                made = next(
+                    part for part in (await response.content.readuntil(b"\n\n")).split(b'"') if b"resp_" in part
+                )
             await follow(made.decode())
 
         async with other.timed() as followed:
@@ -102,7 +106,10 @@ async def slow_store(options, store):
         history = [{"role": "user", "content": "Go"}]
         message = (await client.send(request("chat", history, stream=False, tools=tools))).events()[0]["choices"][0]
         (call,) = message["message"]["tool_calls"]
-        history += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call["id"], "content": ""}]
+        history += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": ""},
+        ]
         return client.check(await client.send(request("chat", history, stream=False, tools=tools)))["prompt_tokens"]
 
     async def start_loops(seconds):
@@ -146,7 +153,11 @@ async def resent_history(options, store):
         requests = [_stored(turns.history("one", results[: turn + 1])) for turn in range(len(results))]
         sample = await client.measure(requests)
         stored = _size(store) - before
-    yield f"Stored for {len(results)} turns that resend a history of up to {len(requests[-1].body) / _MB:.1f} MB", "MB", stored
+    yield (
+        f"Stored for {len(results)} turns that resend a history of up to {len(requests[-1].body) / _MB:.1f} MB",
+        "MB",
+        stored,
+    )
     yield "CPU of each turn", "ms", sample.cpu / len(requests) * 1e3
 
 
@@ -167,12 +178,18 @@ async def large_items(options, store):
         arrivals = [at for at, _ in (await stream).pieces]
     yield f"Stored for {count} requests with one image of 10 MB", "MB", stored
     yield "Memory that the worker keeps after them", "MB", memory / _MB
-    yield "Longest gap in a stream while one is stored and loaded", "ms", max(b - a for a, b in pairwise(arrivals)) * 1e3
+    yield (
+        "Longest gap in a stream while one is stored and loaded",
+        "ms",
+        max(b - a for a, b in pairwise(arrivals)) * 1e3,
+    )
 
 
 def _size(store):
     pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    ((size,),) = store.execute(sqlalchemy.text(pages if store.is_sqlite else "SELECT pg_database_size(current_database())"))
+    ((size,),) = store.execute(
+        sqlalchemy.text(pages if store.is_sqlite else "SELECT pg_database_size(current_database())")
+    )
     return size / _MB
 
 

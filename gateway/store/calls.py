@@ -9,7 +9,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -69,32 +69,19 @@ class CallStore:
         self._memory: Cache[tuple[str, str], tuple[bytes, float]] = Cache(_MEMORY_MEGABYTES)
         # The writes that are under way, each with its response's id.
         self._writes: dict[asyncio.Task[None], str | None] = {}
-        self._reads_are_failing = False
         self._warned_at = float("-inf")
 
-    async def keep(self, owner: str, by_call: Mapping[str, list[str]], response_id: str | None) -> None:
-        """Keeps each call's reasoning. Returns once any replica can restore it, unless the store is too slow."""
-        encoded = {name: msgspec.json.encode(texts) for name, texts in by_call.items()}
-        expires_at = time.time() + self._keep_seconds
-        if response_id is None:
-            for name, data in encoded.items():
-                self._memory.put((owner, name), (data, expires_at), len(data))
-        write = asyncio.create_task(self._write(owner, encoded, response_id, expires_at))
-        self._writes[write] = response_id
-        write.add_done_callback(self._writes.pop)
-        # A stored response waits for the write at its end, in `wait_for_writes`.
-        is_brief = response_id or self._database.writes_are_failing
-        await asyncio.wait([write], timeout=_SHORT_WAIT_SECONDS if is_brief else _WAIT_SECONDS)
-        if not write.done() and response_id is None:
-            self._drop("write_late", len(encoded), "The store is too slow for other workers to restore it in time.")
+    async def keep_reasoning(self, owner: str, by_call: Mapping[str, Sequence[str]], response_id: str | None) -> None:
+        """Keeps the reasoning before each call for a day."""
+        await self._keep(owner, by_call, response_id)
 
-    async def restore(self, owner: str, call_ids: Collection[str]) -> Records:
+    async def reasoning(self, owner: str, call_ids: Collection[str]) -> Records:
         """Returns the reasoning before each of these calls, where there is any."""
         return await self._find(owner, call_ids, is_required=False)
 
-    async def keep_result(self, owner: str, call_id: str, fields: list[str], response_id: str | None) -> None:
-        """Keeps a hosted call's result for a day, and beyond that for as long as the call's item is stored."""
-        await self.keep(owner, {_RESULT + call_id: fields}, response_id)
+    async def keep_results(self, owner: str, by_call: Mapping[str, Sequence[str]], response_id: str | None) -> None:
+        """Keeps each hosted call's result for a day, and beyond that for as long as the call's item is stored."""
+        await self._keep(owner, {_RESULT + call_id: fields for call_id, fields in by_call.items()}, response_id)
 
     async def results(self, owner: str, call_ids: Collection[str], *, is_required: bool = False) -> Records:
         """Returns the kept results of these calls. With `is_required`, a store that does not answer is an error."""
@@ -122,6 +109,24 @@ class CallStore:
             if pending:
                 raise StoreUnavailable(f"it is locked or too slow, and took no write for {TIMEOUT_SECONDS} s")
 
+    async def _keep(self, owner: str, records: Mapping[str, Sequence[str]], response_id: str | None) -> None:
+        """Returns once any replica can read the records. If the store is too slow, the write goes on behind."""
+        if not records:
+            return
+        encoded = {name: msgspec.json.encode(texts) for name, texts in records.items()}
+        expires_at = time.time() + self._keep_seconds
+        if response_id is None:
+            for name, data in encoded.items():
+                self._memory.put((owner, name), (data, expires_at), len(data))
+        write = asyncio.create_task(self._write(owner, encoded, response_id, expires_at))
+        self._writes[write] = response_id
+        write.add_done_callback(self._writes.pop)
+        # A stored response waits for the write at its end, in `wait_for_writes`.
+        is_brief = response_id or self._database.writes_are_failing
+        await asyncio.wait([write], timeout=_SHORT_WAIT_SECONDS if is_brief else _WAIT_SECONDS)
+        if not write.done() and response_id is None:
+            self._drop("write_late", len(encoded), "The store is too slow for other workers to restore it in time.")
+
     async def _write(self, owner: str, encoded: dict[str, bytes], response_id: str | None, expires_at: float) -> None:
         def job(connection: Connection) -> None:
             rows = [
@@ -148,14 +153,12 @@ class CallStore:
                 found[name] = msgspec.json.decode(remembered[0])
             await time_slice.pause_if_due()
         if missing := [name for name in names if name not in found]:
-            wait = _SHORT_WAIT_SECONDS if self._reads_are_failing else _WAIT_SECONDS
+            wait = _SHORT_WAIT_SECONDS if self._database.reads_are_slow else _WAIT_SECONDS
             try:
                 found |= await self._database.read(
                     lambda connection: self._read(connection, owner, missing), TIMEOUT_SECONDS if is_required else wait
                 )
-                self._reads_are_failing = False
             except StoreUnavailable as error:
-                self._reads_are_failing = True
                 if is_required:
                     raise
                 self._drop("read_failed", len(missing), error.message)

@@ -63,6 +63,7 @@ class Database:
         self._is_open = False
         self._emptying: asyncio.Task[None] | None = None
         self._last_failure = (float("-inf"), "")
+        self.reads_are_slow = False
 
     @property
     def writes_are_failing(self) -> bool:
@@ -75,9 +76,12 @@ class Database:
     async def read(self, job: Job[T], timeout: float | None = TIMEOUT_SECONDS) -> T:
         try:
             async with asyncio.timeout(timeout):
-                return await self._run_on(self._readers, job)
+                result = await self._run_on(self._readers, job)
         except TimeoutError:
-            raise StoreUnavailable(f"it did not answer within {timeout:g} s") from None
+            self.reads_are_slow = True
+            raise StoreUnavailable(f"it is locked or too slow, and did not answer within {timeout:g} s") from None
+        self.reads_are_slow = False
+        return result
 
     async def write(self, job: Job[T], timeout: float = TIMEOUT_SECONDS) -> T:
         """Returns once the write is durable. The job may be run again, so it must change nothing but the database."""

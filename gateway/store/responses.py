@@ -12,7 +12,7 @@ from gateway.core.errors import NotFound, StoreUnavailable
 from gateway.store import chains, events, items
 from gateway.store.calls import CallStore
 from gateway.store.conversations import Conversations
-from gateway.store.database import Database
+from gateway.store.database import TIMEOUT_SECONDS, Database
 from gateway.store.encryption import Cipher
 from gateway.store.events import EventRun
 from gateway.store.items import Json, PageRequest
@@ -25,6 +25,8 @@ LEASE_SECONDS = 10
 _GRACE_SECONDS = 3
 # For this long after a commit, the store is taken to be writable without asking it.
 _TRUST_SECONDS = 0.25
+# How long a request waits for a store that is known to be in trouble.
+_RECHECK_SECONDS = 1
 
 _INSERT = responses.insert()
 _END = responses.update().where(responses.c.id == bindparam("response_id"), responses.c.status == RUNNING)
@@ -75,7 +77,8 @@ class Responses:
             connection.execute(_DELETE_PROBE, {"id": _PROBE["id"]})
 
         if has_failed or self._database.seconds_since_commit > _TRUST_SECONDS:
-            await self._database.write(probe)
+            is_suspect = has_failed or self._database.reads_are_slow
+            await self._database.write(probe, _RECHECK_SECONDS if is_suspect else TIMEOUT_SECONDS)
 
     async def add(self, source: ResponseSource, response: Json) -> None:
         """Stores a new response. One that is still running must have its lease renewed, until `finish`."""

@@ -76,6 +76,9 @@ class Metrics:
         self._repairs = counter("repairs", "Places where output strayed from the format.", "kind")
         self._violations = counter("grammar_violations", "Outputs that failed their check.", "model")
         self._restored = counter("restored_reasoning", "Reasoning messages put back into a prompt.", "model")
+        self._store_drops = counter(
+            "store_drops", "Calls whose reasoning or result the store held up or lost.", "cause"
+        )
         self._failovers = counter("failovers", "Times that a turn went on to another engine.", "model")
         self._tool_calls = counter("tool_calls", "Calls to tools that the gateway runs.", "server", "outcome")
         for repair in Repair:
@@ -105,6 +108,9 @@ class Metrics:
                 self._repairs(repair).inc()
         for run in stats.tool_runs:
             self._tool_calls(run.server, "failed" if run.failed else "completed").inc()
+
+    def count_store_drops(self, cause: str, calls: int) -> None:
+        self._store_drops(cause).inc(calls)
 
     def exposition(self) -> bytes:
         return prometheus_client.generate_latest(self._registry)

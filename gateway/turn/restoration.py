@@ -1,5 +1,6 @@
 """gpt-oss needs the reasoning of its open tool loop back, and many clients drop it. They all return the call id."""
 
+import asyncio
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -9,14 +10,13 @@ from gateway.core.events import Kind
 from gateway.core.options import TurnOptions
 from gateway.core.output import Output, OutputMessage
 from gateway.harmony.history import open_loop_start
-from gateway.store.reasoning import ReasoningStore
+from gateway.store.calls import CallStore
 
 _OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}")
-_RESULT = "result of "
 
 
 class KeptCall(NamedTuple):
-    """What a hosted call's item has no room for, and is sealed like reasoning: its thread, and the browser's result."""
+    """Holds what a hosted call's item has no room for: its thread, and the browser's result."""
 
     name: str
     arguments: str
@@ -25,45 +25,51 @@ class KeptCall(NamedTuple):
 
 
 class ReasoningKeeper:
-    """Stores the reasoning that led to each call of one turn, under the call's id."""
+    """Stores the reasoning that led to each call of one turn, and each hosted call's result, under the call's id."""
 
-    def __init__(self, store: ReasoningStore | None, owner: str, options: TurnOptions, output: Output) -> None:
+    def __init__(self, store: CallStore | None, owner: str, options: TurnOptions, output: Output) -> None:
         self._store = store
         self._owner = owner
         self._options = options
         self._output = output
         self._messages_saved = 0
-        self._unsaved: dict[str, list[str]] = {}
+        self._results: dict[str, KeptCall] = {}
 
     def add_result(self, call_id: str, call: KeptCall) -> None:
-        self._unsaved[_RESULT + call_id] = list(call)
+        self._results[call_id] = call
 
     async def save(self) -> None:
         """Must come before the client hears of a call's end, since it may then send the call back."""
         messages = self._output.messages[self._messages_saved :] if self._options.keeps_reasoning else []
         self._messages_saved += len(messages)
+        by_call: dict[str, list[str]] = {}
         thoughts: list[OutputMessage] = []
         for message in messages:
             if message.kind is Kind.REASONING:
                 thoughts.append(message)
             elif message.kind is Kind.CALL and thoughts:
-                self._unsaved[message.call_id], thoughts = [thought.text for thought in thoughts], []
-        unsaved, self._unsaved = self._unsaved, {}
-        if self._store and unsaved:
-            await self._store.keep(self._owner, unsaved, self._options.response_id)
+                by_call[message.call_id], thoughts = [thought.text for thought in thoughts], []
+        results, self._results = self._results, {}
+        if self._store and (by_call or results):
+            await asyncio.gather(
+                self._store.keep_reasoning(self._owner, by_call, self._options.response_id),
+                self._store.keep_results(self._owner, results, self._options.response_id),
+            )
 
 
-async def kept_calls(call_ids: Collection[str], sealed: ReasoningStore, owner: str) -> dict[str, KeptCall]:
-    names = [_RESULT + call_id for call_id in call_ids if _OWN_CALL_ID.fullmatch(call_id)]
-    found = await sealed.restore(owner, names) if names else {}
-    return {name.removeprefix(_RESULT): KeptCall(*fields) for name, fields in found.items()}
+async def kept_calls(
+    call_ids: Collection[str], store: CallStore, owner: str, *, is_required: bool = False
+) -> dict[str, KeptCall]:
+    """With `is_required`, a store that does not answer fails the request, and no result is silently left out."""
+    found = await store.results(owner, list(filter(_OWN_CALL_ID.fullmatch, call_ids)), is_required=is_required)
+    return {call_id: KeptCall(*fields) for call_id, fields in found.items()}
 
 
-async def with_reasoning(items: list[Item], sealed: ReasoningStore, owner: str) -> list[Item]:
+async def with_reasoning(items: list[Item], store: CallStore, owner: str) -> list[Item]:
     places = _places_without_reasoning(items)
     if not places:
         return items
-    found = await sealed.restore(owner, places.values())
+    found = await store.reasoning(owner, places.values())
     restored: list[Item] = []
     for at, item in enumerate(items):
         restored += [*map(Reasoning, found.get(places.get(at, ""), ())), item]

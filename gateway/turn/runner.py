@@ -9,7 +9,7 @@ from gateway.core.errors import GatewayError, InvalidModelOutput
 from gateway.core.events import Event, Finished, Returned, Running
 from gateway.core.stats import TurnStats
 from gateway.generation.failover import FailoverRunner
-from gateway.store.reasoning import ReasoningStore
+from gateway.store.calls import CallStore
 from gateway.turn.checks import Checker
 from gateway.turn.plan import Plan
 from gateway.turn.restoration import KeptCall, ReasoningKeeper
@@ -44,7 +44,7 @@ class TurnRunner:
         new_failover: Callable[..., FailoverRunner],
         checker: Checker,
         tools: ToolExecutor | None,
-        store: ReasoningStore | None,
+        store: CallStore | None,
     ) -> None:
         self.plan = plan
         self._context = context

@@ -75,8 +75,7 @@ def test_a_result_lasts_as_long_as_its_item_is_stored_anywhere(new_site):
             await store.purge()
             return await store.calls.results("me", [CALL, "call_unlisted"])
 
-        for call_id in (CALL, "call_unlisted"):
-            await store.calls.keep_result("me", call_id, ["The page"], "resp")
+        await store.calls.keep_results("me", {CALL: ["The page"], "call_unlisted": ["Another"]}, "resp")
         await add(store, "resp", output=[SEARCH])
         assert await kept_after_a_day() == {CALL: ["The page"]}
         await store.conversations.create("me", {"id": "conv"}, [SEARCH])
