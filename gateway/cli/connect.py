@@ -2,8 +2,10 @@
 
 import json
 
+import click
 import httpx
 
+from gateway.cli.options import api_key_option
 from gateway.config.values import server_root
 
 _KEY_VARIABLE = "GATEWAY_API_KEY"
@@ -11,7 +13,18 @@ _USUAL_MODEL = ("gpt-oss-20b", 131072)
 _FILES = {"codex": "~/.codex/config.toml (the first two keys above any table)", "opencode": "opencode.json"}
 
 
-def client_config(client: str, url: str, key: str | None) -> tuple[str, str]:
+@click.command()
+@click.argument("client", type=click.Choice(list(_FILES)))
+@click.option("--url", default="http://127.0.0.1:8800", show_default=True, help="Where the gateway runs.")
+@api_key_option
+def command(client: str, url: str, key: str | None) -> None:
+    """Print a coding agent's config."""
+    config, notes = _client_config(client, url, key)
+    click.echo(notes, err=True)
+    click.echo(config)
+
+
+def _client_config(client: str, url: str, key: str | None) -> tuple[str, str]:
     """The config, and notes on using it."""
     base = server_root(url) + "/v1"
     notes = [f"Put this into {_FILES[client]}."]

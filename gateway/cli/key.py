@@ -2,8 +2,22 @@
 
 import json
 
+import click
+
 from gateway.config.tables import digest_of
+from gateway.core.object_ids import new_id
 from gateway.http.keys import owner_of_unnamed
+
+
+@click.command()
+@click.argument("name")
+@click.option("--existing", is_flag=True, help="Ask for a key that is in use as api_key, and keep its data.")
+def command(name: str, existing: bool) -> None:
+    """Make a named key, and print its table."""
+    key = click.prompt("The key", hide_input=True, err=True).strip() if existing else new_id("hg", "-")
+    if not existing:
+        click.echo(f"Give this key to its holder. It is not shown again: {key}", err=True)
+    click.echo(key_table(name, key, was_unnamed=existing))
 
 
 def key_table(name: str, key: str, *, was_unnamed: bool) -> str:

@@ -1,16 +1,31 @@
 """`harmony-gateway parse`: how an output is read, and what had to be repaired."""
 
+import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
+import click
 import msgspec
 
+from gateway.cli import display
+from gateway.cli.options import json_option, text_of
 from gateway.core.output import Output
 from gateway.harmony import tokenizer
 from gateway.harmony.parser import Parser
 from gateway.harmony.transcript import ids_of_spelled
 from gateway.turn.inspection import shown_output
+
+
+@click.command()
+@click.argument("file", type=click.File(encoding="utf-8-sig"), default="-")
+@click.option("--tool", "tools", multiple=True, help="A declared function. By default, any that is called.")
+@click.option("--cut", is_flag=True, help="The output ended at a length limit.")
+@json_option
+def command(file: IO[str], tools: tuple[str, ...], cut: bool, as_json: bool) -> None:
+    """Show how an output, as text or ids, is read."""
+    output = parsed(text_of(file), tools, cut=cut)
+    click.echo(json.dumps(output) if as_json else "\n".join(display.output_lines(output)))
 
 
 def parsed(output: str, tools: Sequence[str], *, cut: bool) -> Any:

@@ -1,16 +1,21 @@
 """`harmony-gateway render`: the prompt for a request, with no engine, or as a running gateway makes it."""
 
 import contextlib
+import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import click
 import httpx
 import msgspec
+import uvloop
 
 from gateway.api.dialects import all_dialects
 from gateway.api.inspector.views import rendered
 from gateway.api.pipeline import Pipeline
+from gateway.cli import display
+from gateway.cli.options import api_key_option, json_option, setting_options, settings_from, text_of
 from gateway.config import Settings
 from gateway.config.values import server_root
 from gateway.core.context import RequestContext
@@ -25,6 +30,25 @@ from gateway.tools.toolbox import Server, close_all
 from gateway.turn.service import TurnService
 
 _GPT_OSS_CONTEXT = 131072
+_SETTINGS = ("date", "reasoning_effort", "call_header", "context_length")
+
+
+@click.command(params=setting_options(_SETTINGS))
+@click.argument("file", type=click.File(encoding="utf-8-sig"))
+@click.option("--dialect", type=click.Choice(["chat", "responses", "messages"]), help="In place of a guess.")
+@click.option("--ids", "with_ids", is_flag=True, help="Print each message's ids too.")
+@json_option
+@click.option("--url", help="Ask this running gateway, which has its own settings and stored data.")
+@api_key_option
+def command(
+    file: IO[str], dialect: str | None, with_ids: bool, as_json: bool, url: str | None, key: str | None, **flags: Any
+) -> None:
+    """Show the prompt for the request in FILE, or in standard input if FILE is -."""
+    raw = text_of(file).encode()
+    if url and any(flags[name] for name in _SETTINGS):
+        raise click.UsageError("With --url, the running gateway's own settings count.")
+    prompt = render_at(url, key, raw, dialect) if url else uvloop.run(render_here(raw, dialect, settings_from(flags)))
+    click.echo(json.dumps(prompt) if as_json else "\n".join(display.prompt_lines(prompt, with_ids=with_ids)))
 
 
 async def render_here(raw: bytes, dialect: str | None, settings: Settings) -> Any:
