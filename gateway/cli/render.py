@@ -24,7 +24,7 @@ from gateway.core.errors import GatewayError, StartError
 from gateway.jobs.responses import RunningResponses
 from gateway.limits.admission import Admission
 from gateway.routing.catalog import Model
-from gateway.routing.pool import Pool, Quarantine
+from gateway.routing.pool import Pool
 from gateway.store.store import Store
 from gateway.tools.toolbox import Server, close_all
 from gateway.turn.service import TurnService
@@ -61,7 +61,7 @@ async def render_here(raw: bytes, dialect: str | None, settings: Settings) -> An
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(RequestContext()) as context:
         store = Store(settings.model_copy(update={"store": Path(folder, "store")}))
         servers = {name: Server(name, server) for name, server in settings.mcp.items()}
-        turns = TurnService(settings, Quarantine(), None, servers)
+        turns = TurnService(settings, None, servers)
         pipeline = Pipeline(any_model, Admission(settings, SharedCounters()), turns)
         dialects = all_dialects(settings, store, servers, RunningResponses(store.responses))
         try:

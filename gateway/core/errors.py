@@ -143,7 +143,7 @@ class EngineStalled(EngineLost):
         super().__init__(f"The engine sent no token for {seconds:.0f} s.")
 
 
-class HarmfulRequest(GatewayError):
+class QuarantinedPrompt(GatewayError):
     status = 502
     code = "request_breaks_engines"
 

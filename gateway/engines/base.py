@@ -6,17 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol
 
-import httpx
-import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import EngineFailure, EngineLost, EngineStalled
+from gateway.core.counters import SharedCounters
+from gateway.core.errors import EngineFailure, EngineLost, EngineUnavailable
 from gateway.core.events import Logprob
 from gateway.core.options import Sampling
 from gateway.core.token_ids import PackedIds
 from gateway.engines.batching import Coalescer
-from gateway.engines.connection import FULL_READ, Connection, broken
 from gateway.engines.traffic import Reply, Traffic
+from gateway.engines.transport import Transport
 from gateway.harmony import tokenizer
 
 GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
@@ -26,11 +25,11 @@ _LEAST_LOGPROB = -9999.0
 
 
 class Generation(Struct):
+    """Says what an engine is to generate. The reply is always streamed: only its tokens show that it goes on."""
+
     prompt: PackedIds
     max_tokens: int
     sampling: Sampling
-    # False only says that nobody waits for single tokens.
-    stream: bool = True
     stream_interval: int = 1
     # Whether single tokens may wait for others under load.
     may_gather: bool = True
@@ -42,7 +41,7 @@ class Generation(Struct):
 
 
 class Batch(Struct, gc=False):
-    """What one read from the engine held."""
+    """A batch holds what one read from the engine gave."""
 
     ids: list[int] = []
     # One for each id, if they were asked for. None where the engine gave none.
@@ -51,41 +50,77 @@ class Batch(Struct, gc=False):
     generated: int | None = None
     cached: int | None = None
     finish: Literal["stop", "length"] | None = None
+    # The engine has said that it is still reading the prompt.
+    is_reading: bool = False
+
+
+class ModelMeta(Struct, frozen=True):
+    """What llama.cpp adds to a model's card."""
+
+    n_vocab: int | None = None
+    n_ctx: int | None = None
+
+
+class ModelCard(Struct, frozen=True):
+    """The part of an entry of `/v1/models` that stays the same until the engine is set up differently."""
+
+    id: str
+    owned_by: str | None = None
+    root: str | None = None
+    # The base model of a LoRA adapter.
+    parent: str | None = None
+    max_model_len: int | None = None
+    meta: ModelMeta | None = None
 
 
 class Description(Struct, frozen=True):
+    """What an engine has said about itself and its model."""
+
     model: str
     context_length: int | None = None
     version: str | None = None
     # How many replies it generates at once, where it says so.
     slots: int | None = None
-    # For the operator, about a flag that it lacks.
+    # For the operator, about its flags.
     advice: str = ""
+    is_lora: bool = False
+    # The engine was too slow to say all of it.
+    is_partial: bool = False
 
 
 class FrameReader(Protocol):
+    """Reads one reply in an engine's own format."""
+
     def __call__(self, frame: bytes, batch: Batch) -> None:
-        """Adds a frame, or a whole reply, to `batch`. Raises the error that it holds."""
+        """Adds a frame to `batch`. If it raises, it has added no id without its log probability."""
 
 
 class Engine(ABC):
+    """An adapter for one kind of engine fills in how it is described, what it is sent, and how its frames are read."""
+
     kind: ClassVar[str]
     path: ClassVar[str]
     health_path: ClassVar[str] = "/health"
     reuses_connections: ClassVar[bool] = True
-    always_streams: ClassVar[bool] = False
     can_start_inside_a_character: ClassVar[bool] = True
+    has_cache_salt: ClassVar[bool] = True
+    # For the doctor's advice.
+    context_flag: ClassVar[str]
+    cache_advice: ClassVar[str]
 
-    def __init__(self, connection: Connection, description: Description, traffic: Traffic) -> None:
-        self.connection = connection
+    def __init__(
+        self, transport: Transport, description: Description, traffic: Traffic, counters: SharedCounters
+    ) -> None:
         self.description = description
         self.context_length = description.context_length or 0
-        self.traffic = traffic
+        self._transport = transport
+        self._traffic = traffic
+        self._counters = counters
 
     @classmethod
     @abstractmethod
-    async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
-        """`card` is the model's entry in the engine's `/v1/models`."""
+    async def describe(cls, transport: Transport, card: ModelCard) -> Description:
+        """Raises `other_family` unless the model has gpt-oss's vocabulary."""
 
     @abstractmethod
     def grammar_format(self) -> GrammarFormat | None:
@@ -103,21 +138,16 @@ class Engine(ABC):
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Closing the generator closes the connection, which is how each engine is told to stop."""
-        read, traffic = self.frame_reader(generation), self.traffic
-        reply, gatherer = Reply(generation.prompt.count, generation.may_move), Coalescer(traffic.pace)
-        finished, frames = False, _FrameSplitter()
+        read, traffic = self.frame_reader(generation), self._traffic
+        exchange = self._transport.post(self.path, self.body(generation), reuse=self.reuses_connections)
+        reply = Reply(exchange, generation.prompt.count, generation.may_move)
+        finished, frames, coalescer = False, _FrameSplitter(), Coalescer(traffic.token_rate)
         traffic.open(reply)
         try:
-            async with reply.deadline:
-                body = msgspec.json.encode(self.body(generation))
-                response = reply.response = await self.connection.post(self.path, body, reuse=self.reuses_connections)
-                del body
-            if not (generation.stream or self.always_streams):
-                read(await self.connection.read(response), batch := Batch())
-                finished, traffic.has_spoken, reply.is_waiting = batch.finish is not None, True, False
-                yield batch
-            else:
-                async for chunk in self.connection.chunks(response):
+            async with exchange:
+                if exchange.status != 200:
+                    raise await exchange.error()
+                async for chunk in exchange:
                     batch, arrived = Batch(), frames.feed(chunk)
                     try:
                         for frame in arrived:
@@ -130,39 +160,39 @@ class Engine(ABC):
                             reply.silence, reply.is_waiting, traffic.has_spoken = 0.0, False, True
                             yield batch
                             reply.is_waiting = True
-                    wait = gatherer.seconds_to_wait(reply.tokens, is_batched=len(batch.ids) > len(arrived))
-                    # A full read means that more is waiting already.
-                    if wait and generation.may_gather and not finished and len(chunk) < FULL_READ:
+                        elif batch.is_reading:
+                            traffic.has_spoken = True
+                    wait = coalescer.seconds_to_wait(reply.tokens, is_batched=len(batch.ids) > len(arrived))
+                    # After a read that ends inside a frame, more is waiting already.
+                    if wait and generation.may_gather and not finished and not frames.unfinished:
                         await asyncio.sleep(wait)
-        except (httpx.TransportError, TimeoutError, EngineLost) as error:
-            if reply.is_stalled:
-                raise EngineStalled(reply.silence) from error
-            if isinstance(error, EngineLost):
-                raise
-            raise broken(error) from error
         except ValueError as error:
-            raise EngineFailure(f"The engine's reply is not in {self.kind}'s format ({error}).") from error
+            raise EngineFailure(f"The engine's reply is not in {self.kind}'s format.") from error
         finally:
             traffic.close(reply)
-            if reply.response:
-                await reply.response.aclose()
         if not finished:
             raise EngineLost("The engine's reply ended before the generation did.")
 
 
 class _FrameSplitter:
-    """The data of server-sent events. One may span many reads, since vLLM echoes the prompt."""
+    """Cuts out the data of server-sent events. One may span many reads, since vLLM echoes the prompt."""
 
     def __init__(self) -> None:
-        self._unfinished: list[bytes] = []
+        self.unfinished: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        self._unfinished.append(chunk)
         if b"\n" not in chunk:
+            self.unfinished.append(chunk)
             return []
-        lines = b"".join(self._unfinished).split(b"\n")
-        self._unfinished = [rest] if (rest := lines.pop()) else []
+        lines = chunk.split(b"\n")
+        if self.unfinished:
+            lines[0] = b"".join([*self.unfinished, lines[0]])
+        self.unfinished = [rest] if (rest := lines.pop()) else []
         return [line[5:] for line in lines if line.startswith(b"data:") and b"[DONE]" not in line[:13]]
+
+
+def other_family(card: ModelCard) -> EngineUnavailable:
+    return EngineUnavailable(f"The engine's model {card.id!r} does not have gpt-oss's vocabulary.")
 
 
 def logprob(token: int, value: float | None, top: Iterable[tuple[int, float | None]], keep: int) -> Logprob:

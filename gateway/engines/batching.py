@@ -8,13 +8,16 @@ _MANY_REPLIES = 24
 _MEMORY_SECONDS = 2
 _HOLD_SECONDS = 0.05
 _MOST_TOKENS_A_FRAME = 16
+# A reply that nobody watches arrive is streamed only so that it can be ended early, or seen to stall.
+_UNWATCHED_HOLD_SECONDS = 0.5
+_MOST_UNWATCHED_TOKENS_A_FRAME = 64
 # A header and the first words never wait in the gateway.
 _FIRST_TOKENS = 8
-_TOKENS_FOR_PACE = 16
+_TOKENS_FOR_RATE = 16
 
 
 class LoadGauge:
-    """The replies that this process has admitted, whether or not they have reached an engine yet."""
+    """Counts the replies that this process has admitted, whether or not they have reached an engine yet."""
 
     def __init__(self) -> None:
         self._open = 0
@@ -31,10 +34,10 @@ class LoadGauge:
 
 
 class TokenRate:
-    """Of one engine."""
+    """Estimates how fast one engine writes, and from that how many tokens a frame should hold."""
 
-    def __init__(self, crowd: LoadGauge) -> None:
-        self.crowd = crowd
+    def __init__(self, load_gauge: LoadGauge) -> None:
+        self.hold_seconds = load_gauge.hold_seconds
         self._seconds_a_token = math.inf
 
     def note(self, seconds_a_token: float) -> None:
@@ -42,17 +45,22 @@ class TokenRate:
         known = seconds_a_token if self._seconds_a_token == math.inf else self._seconds_a_token
         self._seconds_a_token = known + (seconds_a_token - known) * (0.5 if seconds_a_token > known else 0.1)
 
-    def tokens_a_frame(self) -> int:
+    def tokens_a_frame(self, *, is_watched: bool = True) -> int:
         """A frame's first token waits for all the others. The slack keeps noise from costing a whole token."""
-        others = self.crowd.hold_seconds() / max(self._seconds_a_token, 1e-6)
-        return min(_MOST_TOKENS_A_FRAME, 1 + int(others + 0.25))
+        if is_watched:
+            hold, most = self.hold_seconds(), _MOST_TOKENS_A_FRAME
+        elif self._seconds_a_token == math.inf:
+            return _MOST_TOKENS_A_FRAME
+        else:
+            hold, most = _UNWATCHED_HOLD_SECONDS, _MOST_UNWATCHED_TOKENS_A_FRAME
+        return min(most, 1 + int(hold / max(self._seconds_a_token, 1e-6) + 0.25))
 
 
 class Coalescer:
-    """Of one reply: measures its pace and, where the engine sends single tokens, lets them gather before a read."""
+    """Measures one reply's rate and, where the engine sends single tokens, lets them gather before a read."""
 
-    def __init__(self, pace: TokenRate) -> None:
-        self._pace = pace
+    def __init__(self, rate: TokenRate) -> None:
+        self._rate = rate
         self._first: tuple[float, int] | None = None
         self._is_measured = False
 
@@ -60,7 +68,7 @@ class Coalescer:
         if not self._is_measured and tokens:
             now = time.monotonic()
             since, before = self._first = self._first or (now, tokens)
-            if tokens - before >= _TOKENS_FOR_PACE:
-                self._pace.note((now - since) / (tokens - before))
+            if tokens - before >= _TOKENS_FOR_RATE:
+                self._rate.note((now - since) / (tokens - before))
                 self._is_measured = True
-        return 0.0 if is_batched or tokens < _FIRST_TOKENS else self._pace.crowd.hold_seconds()
+        return 0.0 if is_batched or tokens < _FIRST_TOKENS else self._rate.hold_seconds()

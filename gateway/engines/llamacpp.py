@@ -1,11 +1,14 @@
 """llama.cpp's server, through `/completion`."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import EngineFailure, EngineUnavailable
+from gateway.core.errors import Unsupported
 from gateway.core.events import Logprob
 from gateway.engines.base import (
     Batch,
@@ -14,17 +17,26 @@ from gateway.engines.base import (
     FrameReader,
     Generation,
     GrammarFormat,
+    ModelCard,
+    ModelMeta,
     logprob,
+    other_family,
     shared_sampling,
 )
-from gateway.engines.connection import Connection, error_from
+from gateway.engines.errors import ReplyEvicted, error_from
+from gateway.engines.kv_budget import KvBudget
+from gateway.engines.transport import Transport
 from gateway.harmony import tokenizer
 from gateway.harmony.markers import FIRST_SPECIAL, VOCABULARY_SIZE, spelling
 
 # Without this list the last frame echoes the prompt's text.
 _RESPONSE_FIELDS = ("stop", "stop_type", "tokens_predicted", "timings")
+# It reads this many tokens of a prompt at a time, by default.
+_PROMPT_BATCH = 2048
 # Seeds are 32 bits, and the highest stands for a random one.
 _SEEDS = 2**32 - 1
+# Most requests may fill the whole context and few do, so only this share of it is set aside for a reply.
+_OUTPUT_SHARE = 1 / 8
 
 
 class _Candidate(Struct):
@@ -46,29 +58,61 @@ class _Frame(Struct, gc=False):
     tokens_predicted: int = 0
     timings: _Timings | None = None
     completion_probabilities: list[_Candidate] = []
+    prompt_progress: dict[str, Any] | None = None
 
 
 _decode = msgspec.json.Decoder(_Frame).decode
 
 
 class LlamaCpp(Engine):
+    """The adapter for llama-server."""
+
     kind = "llamacpp"
     path = "/completion"
     # It announces keep-alive, but may close the connection after a stream.
     reuses_connections = False
-    # Only a stream keeps the tokens before an error, and ends at once on a hang-up.
-    always_streams = True
     can_start_inside_a_character = False
+    has_cache_salt = False
+    context_flag = "--ctx-size (shared by -np slots)"
+    cache_advice = "Start llama-server with --swa-full, and without --no-cache-prompt."
 
     @classmethod
-    async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
-        meta = card.get("meta") or {}
-        if meta.get("n_vocab", VOCABULARY_SIZE) < VOCABULARY_SIZE:
-            raise EngineUnavailable(f"The engine's model {card['id']!r} does not have gpt-oss's vocabulary.")
+    async def describe(cls, transport: Transport, card: ModelCard) -> Description:
+        meta = card.meta or ModelMeta()
+        if (meta.n_vocab or VOCABULARY_SIZE) < VOCABULARY_SIZE:
+            raise other_family(card)
         # `/v1/models` is open to all, so this is also where a wrong key shows.
-        props = await connection.ask("/props") or {}
-        context_length = meta.get("n_ctx") or props.get("default_generation_settings", {}).get("n_ctx")
-        return Description(card["id"], context_length, props.get("build_info"), props.get("total_slots"))
+        props = await transport.ask("/props") or {}
+        context_length = meta.n_ctx or props.get("default_generation_settings", {}).get("n_ctx")
+        slots = msgspec.convert(props.get("total_slots"), int | None)
+        return Description(card.id, context_length, props.get("build_info"), slots)
+
+    @cached_property
+    def _kv_budget(self) -> KvBudget:
+        name = f"{self._transport.url} with {self.description.slots} slots of {self.context_length}"
+        return KvBudget(self._counters, name, self.context_length)
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
+        """Slots may share one KV cache (the default), and nothing says so until they first overflow it together."""
+        budget = self._kv_budget
+        held = generation.prompt.count + min(generation.max_tokens, int(self.context_length * _OUTPUT_SHARE))
+        self._traffic.load.add(1)
+        try:
+            await budget.reserve(held)
+        finally:
+            self._traffic.load.add(-1)
+        try:
+            async with aclosing(super().generate(generation)) as batches:
+                async for batch in batches:
+                    if (growth := generation.prompt.count + (batch.generated or 0) - held) > 0:
+                        budget.add(growth)
+                        held += growth
+                    yield batch
+        except ReplyEvicted:
+            budget.enforce()
+            raise
+        finally:
+            budget.add(-held)
 
     def grammar_format(self) -> GrammarFormat:
         return "gbnf"
@@ -81,6 +125,8 @@ class LlamaCpp(Engine):
             "n_predict": generation.max_tokens,
             "stream": True,
             "return_tokens": True,
+            # On a CPU, reading a long prompt could otherwise pass for a stall.
+            "return_progress": generation.prompt.count > _PROMPT_BATCH,
             "response_fields": _RESPONSE_FIELDS,
             "top_k": sampling.top_k,
             "repeat_penalty": sampling.repetition_penalty,
@@ -101,6 +147,9 @@ class LlamaCpp(Engine):
         return _Reader(generation)
 
 
+ADAPTER = LlamaCpp
+
+
 class _Reader:
     def __init__(self, generation: Generation) -> None:
         self._top_logprobs = generation.sampling.top_logprobs
@@ -110,16 +159,20 @@ class _Reader:
         parsed = _decode(frame)
         if parsed.stop is None:
             raise error_from(frame)
+        if parsed.prompt_progress:
+            # Its `tokens` hold a made-up id.
+            batch.is_reading = True
+            return
         ids = parsed.tokens
         if parsed.stop:
             batch.finish = "length" if parsed.stop_type == "limit" else "stop"
             batch.cached = parsed.timings.cache_n if parsed.timings else 0
         elif ids and parsed.tokens_predicted - self._seen > len(ids):
             ids = _with_dropped_ids(ids, msgspec.json.decode(bytes(parsed.content).decode(errors="replace")))
-        self._seen = batch.generated = parsed.tokens_predicted
-        batch.ids += ids
         if self._top_logprobs is not None and ids:
             batch.logprobs += _logprobs(ids, parsed, self._top_logprobs)
+        self._seen = batch.generated = parsed.tokens_predicted
+        batch.ids += ids
 
 
 def _with_dropped_ids(ids: list[int], content: str) -> list[int]:
@@ -132,7 +185,10 @@ def _with_dropped_ids(ids: list[int], content: str) -> list[int]:
 def _logprobs(ids: list[int], frame: _Frame, keep: int) -> list[Logprob | None]:
     """Only the last token of a split character is scored, streamed or not. Its entry stands for the whole text."""
     if not frame.completion_probabilities:
-        raise EngineFailure("The engine sent no log probabilities.")
+        raise Unsupported(
+            "logprobs can't be had from this llama-server: it scores no token of speculative decoding (--spec-type).",
+            param="logprobs",
+        )
     own = frame.completion_probabilities[-1]
     scored = logprob(own.id, own.logprob, ((other.id, other.logprob) for other in own.top_logprobs), keep)
     scored.token = b"".join(map(tokenizer.spell, ids))

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from gateway.config import Settings
 from gateway.core.errors import GatewayError, StartError
-from gateway.engines.connection import Connection
+from gateway.engines.timeouts import Timeouts
+from gateway.engines.transport import Transport
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 class LocalServer:
+    """Runs llama-server as a child process, on a loopback port and with a key that only the gateway knows."""
+
     def __init__(self, settings: Settings) -> None:
         program = shutil.which(os.path.expanduser(settings.llama_server))
         if program is None:
@@ -111,11 +114,11 @@ class LocalServer:
 
     async def _await_loaded(self) -> None:
         started = reported = time.monotonic()
-        async with contextlib.aclosing(Connection(self.engine.url, self._key)) as connection:
+        async with contextlib.aclosing(Transport(self.engine.url, Timeouts(), self._key)) as transport:
             while not self._loaded:
                 await asyncio.sleep(0.2)
                 with contextlib.suppress(GatewayError):
-                    self._loaded = await connection.ask("/health") is not None
+                    self._loaded = await transport.ask("/health") is not None
                 if time.monotonic() - reported >= _PROGRESS_SECONDS:
                     reported = time.monotonic()
                     log.info("llama-server is still fetching or loading the model (%d s).", reported - started)

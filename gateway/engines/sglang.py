@@ -1,11 +1,14 @@
 """SGLang, through `/generate`."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.core.errors import EngineFailure, EngineUnavailable
+from gateway.core.errors import ContextOverflow, EngineFailure
+from gateway.core.events import Logprob
+from gateway.core.token_ids import PackedIds
 from gateway.engines.base import (
     Batch,
     Description,
@@ -13,29 +16,40 @@ from gateway.engines.base import (
     FrameReader,
     Generation,
     GrammarFormat,
+    ModelCard,
     logprob,
+    other_family,
     shared_sampling,
 )
-from gateway.engines.connection import Connection, engine_error, error_from
+from gateway.engines.errors import engine_error, error_from
+from gateway.engines.transport import Transport
 from gateway.harmony.markers import START, STOPS, spelling
 
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
 _FIRST_WITH_SAFE_TOKEN_TAGS = (1, 0, 1)
 _CUMULATIVE = "Start it with --incremental-streaming-output: each frame now repeats the whole reply."
+_TRUNCATES = "Start it without --allow-auto-truncate: a prompt that it cuts is answered with an error."
+_EAGLE_ALGORITHMS = ("EAGLE", "EAGLE3", "FROZEN_KV_MTP")
+# What is left free of the context while it is not known how much the engine keeps for itself.
+_SPARE_TOKENS = 64
+# Early 0.5 releases begin a reply with this many ids from the end of the prompt.
+_ECHOED_IDS = 5
 
 
 class _Finish(Struct):
     type: str
+    matched: Any = None
     message: str | None = None
     status_code: int | None = None
 
 
 class _Meta(Struct):
+    prompt_tokens: int | None = None
     completion_tokens: int = 0
     cached_tokens: int | None = None
     finish_reason: _Finish | None = None
-    output_token_logprobs: list[Raw] | None = None
-    output_top_logprobs: list[Raw] | None = None
+    output_token_logprobs: Raw = Raw(b"[]")
+    output_top_logprobs: Raw = Raw(b"[]")
 
 
 class _Frame(Struct):
@@ -43,29 +57,44 @@ class _Frame(Struct):
     output_ids: Raw = Raw(b"[]")
 
 
+T = TypeVar("T")
 _Scored = tuple[float | None, int, Any]
 _decode = msgspec.json.Decoder(_Frame).decode
-_decode_scored = msgspec.json.Decoder(_Scored).decode
-_decode_top = msgspec.json.Decoder(list[_Scored] | None).decode
+_decode_ids = msgspec.json.Decoder(list[int]).decode
+_decode_scores = msgspec.json.Decoder(list[_Scored] | None).decode
+_decode_tops = msgspec.json.Decoder(list[list[_Scored] | None] | None).decode
 
 
 class Sglang(Engine):
+    """The adapter for SGLang."""
+
     kind = "sglang"
     path = "/generate"
     # `/health` generates a token.
     health_path = "/ready"
+    context_flag = "--context-length"
+    cache_advice = "Start SGLang without --disable-radix-cache."
 
     @classmethod
-    async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
+    async def describe(cls, transport: Transport, card: ModelCard) -> Description:
         # An id outside its model makes SGLang exit, so a model of another family must never get a prompt.
-        spelled = await connection.ask("/detokenize", {"tokens": [START], "skip_special_tokens": False}) or {}
+        spelled = await transport.ask("/detokenize", {"tokens": [START], "skip_special_tokens": False}) or {}
         if spelled.get("text", spelling(START)) != spelling(START):
-            raise EngineUnavailable(f"The engine's model {card['id']!r} does not have gpt-oss's vocabulary.")
-        info = await connection.ask("/server_info") or await connection.ask("/get_server_info") or {}
+            raise other_family(card)
+        is_lora = card.parent is not None
+        # This route waits for the scheduler, which may be busy.
+        info = await transport.ask_optional("/server_info")
+        if info == {}:
+            info = await transport.ask_optional("/get_server_info")
+        if info is None:
+            length = card.max_model_len and card.max_model_len - _SPARE_TOKENS
+            return Description(card.id, length, is_lora=is_lora, is_partial=True)
         # The KV cache may hold less than the model's context.
-        lengths = [length for length in (card.get("max_model_len"), info.get("max_req_input_len")) if length]
-        advice = _CUMULATIVE if info.get("incremental_streaming_output") is False else ""
-        return Description(card["id"], min(lengths, default=None), info.get("version"), advice=advice)
+        lengths = [card.max_model_len and card.max_model_len - _draft_tokens(info), info.get("max_req_input_len")]
+        advice = [_CUMULATIVE] * (info.get("incremental_streaming_output") is False)
+        advice += [_TRUNCATES] * bool(info.get("allow_auto_truncate"))
+        length = min(filter(None, lengths), default=None)
+        return Description(card.id, length, info.get("version"), advice=" ".join(advice), is_lora=is_lora)
 
     def grammar_format(self) -> GrammarFormat:
         return "tag-by-id" if (self.release() or ()) >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"
@@ -79,13 +108,15 @@ class Sglang(Engine):
             "repetition_penalty": sampling.repetition_penalty,
             **shared_sampling(sampling),
         }
-        if generation.stream and generation.stream_interval > 1:
+        if generation.stream_interval > 1:
             parameters["stream_interval"] = generation.stream_interval
         if sampling.seed is not None:
             parameters["sampling_seed"] = sampling.seed
         if generation.grammar:
             parameters["structural_tag"] = generation.grammar
-        body = {"input_ids": generation.prompt.as_json(), "stream": generation.stream, "sampling_params": parameters}
+        body = {"input_ids": generation.prompt.as_json(), "stream": True, "sampling_params": parameters}
+        if self.description.is_lora:
+            body["lora_path"] = self.description.model
         if generation.cache_salt:
             # Older releases know only the second name, and ignore the first.
             body |= {"cache_salt": generation.cache_salt, "extra_key": generation.cache_salt}
@@ -94,37 +125,117 @@ class Sglang(Engine):
         return body
 
     def frame_reader(self, generation: Generation) -> FrameReader:
-        return _Reader(generation.sampling.top_logprobs)
+        return _Reader(generation)
+
+
+ADAPTER = Sglang
+
+
+def _draft_tokens(info: dict[str, Any]) -> int:
+    """EAGLE keeps these in the context. Before 1.0, `max_req_input_len` does not allow for them."""
+    if info.get("speculative_algorithm") not in _EAGLE_ALGORITHMS:
+        return 0
+    tree = (info.get("speculative_eagle_topk") or 0) * (info.get("speculative_num_steps") or 0)
+    return max(tree, info.get("speculative_num_draft_tokens") or 0, info.get("max_speculative_num_draft_tokens") or 0)
+
+
+class _TokenList(Generic[T]):
+    """One of a frame's lists that have an entry for each token.
+
+    By default such a list is cumulative, and under load it may run ahead of the frame's own count of tokens. With a
+    server flag it holds only the new entries. The second frame shows which.
+    """
+
+    def __init__(self, name: str, decode: Callable[[Any], list[T] | None]) -> None:
+        self._key = b'"%b":' % name.encode()
+        self._decode = decode
+        self._is_cumulative = False
+        # How many bytes between its brackets the next frame will repeat.
+        self._repeated = 0
+        self._taken = 0
+        self.waiting: list[T] = []
+
+    def without_repeats(self, frame: bytes) -> bytes:
+        """Even skipping the old entries as JSON would cost more than receiving them."""
+        if not self._is_cumulative or (key := frame.find(self._key)) < 0:
+            return frame
+        start = frame.index(b"[", key) + 1
+        end = start + self._repeated
+        if frame.startswith(b",", end):
+            end, self._repeated = end + 1, self._repeated + 1
+        elif not frame.startswith(b"]", end):
+            # The frame of an abort may hold less.
+            return frame
+        return frame[:start] + frame[end:]
+
+    def add(self, raw: Raw, total: int) -> None:
+        entries = self._decode(raw) or []
+        if self._is_cumulative:
+            self._repeated += len(raw) - len(b"[]")
+        elif self._taken and len(entries) >= total:
+            self._is_cumulative, self._repeated = True, len(raw) - len(b"[]")
+            del entries[: self._taken + len(self.waiting)]
+        self.waiting += entries
+
+    def take(self, count: int) -> list[T]:
+        taken, self.waiting = self.waiting[:count], self.waiting[count:]
+        self._taken += len(taken)
+        return taken
 
 
 class _Reader:
-    """Frames repeat all ids so far, or with a server flag hold only the new ones. Either way those are the last."""
-
-    def __init__(self, top_logprobs: int | None) -> None:
-        self._top_logprobs = top_logprobs
+    def __init__(self, generation: Generation) -> None:
+        self._prompt = generation.prompt
+        self._top_logprobs = generation.sampling.top_logprobs
+        self._ids = _TokenList("output_ids", _decode_ids)
+        self._scores = _TokenList("output_token_logprobs", _decode_scores)
+        self._tops = _TokenList("output_top_logprobs", _decode_tops)
         self._seen = 0
 
     def __call__(self, frame: bytes, batch: Batch) -> None:
+        frame = self._ids.without_repeats(frame)
+        if self._top_logprobs is not None:
+            frame = self._tops.without_repeats(self._scores.without_repeats(frame))
         parsed = _decode(frame)
         if (meta := parsed.meta_info) is None:
             raise error_from(frame)
-        if finish := meta.finish_reason:
-            # An abort comes with a made-up stop token.
-            if finish.type not in ("stop", "length"):
-                raise engine_error(finish.message or "it gave up the generation", finish.status_code)
-            batch.finish = "stop" if finish.type == "stop" else "length"
-        batch.cached = meta.cached_tokens
-        new = meta.completion_tokens - self._seen
-        if new <= 0:
-            return
-        self._seen += new
-        ids = [int(token) for token in bytes(parsed.output_ids)[1:-1].rsplit(b",", new)[-new:] if token]
+        finish = _finish(meta.finish_reason) if meta.finish_reason else None
+        total, new = meta.completion_tokens, meta.completion_tokens - self._seen
+        self._ids.add(parsed.output_ids, total)
+        if not self._seen:
+            self._check_start(meta)
+        if len(ids := self._ids.take(new)) < new:
+            raise EngineFailure("The engine sent fewer token ids than it counts.")
+        if self._top_logprobs is not None:
+            batch.logprobs += self._logprobs(ids, meta, self._top_logprobs)
         batch.ids += ids
-        batch.generated = self._seen
-        if self._top_logprobs is not None and ids:
-            if not meta.output_token_logprobs:
-                raise EngineFailure("The engine sent no log probabilities.")
-            tops = (meta.output_top_logprobs or [])[-len(ids) :] or [Raw(b"null")] * len(ids)
-            for token, own, top in zip(ids, meta.output_token_logprobs[-len(ids) :], tops, strict=True):
-                others = ((other, chance) for chance, other, _ in _decode_top(top) or ())
-                batch.logprobs.append(logprob(token, _decode_scored(own)[0], others, self._top_logprobs))
+        batch.cached, batch.finish = meta.cached_tokens, finish
+        batch.generated = self._seen = total
+
+    def _check_start(self, meta: _Meta) -> None:
+        if meta.prompt_tokens and meta.prompt_tokens < self._prompt.count:
+            raise ContextOverflow(f"the engine cut the prompt of {self._prompt.count} tokens to {meta.prompt_tokens}.")
+        ids = self._ids.waiting
+        has_echo_length = len(ids) == _ECHOED_IDS + meta.completion_tokens
+        if has_echo_length and self._prompt.listing.endswith(PackedIds.of(ids[:_ECHOED_IDS]).listing):
+            self._ids.take(_ECHOED_IDS)
+
+    def _logprobs(self, ids: list[int], meta: _Meta, keep: int) -> list[Logprob]:
+        self._scores.add(meta.output_token_logprobs, meta.completion_tokens)
+        self._tops.add(meta.output_top_logprobs, meta.completion_tokens)
+        if len(scores := self._scores.take(len(ids))) < len(ids):
+            raise EngineFailure("The engine sent no log probabilities.")
+        tops = self._tops.take(len(ids)) or [None] * len(ids)
+        return [
+            logprob(token, score[0], ((other, chance) for chance, other, _ in top or ()), keep)
+            for token, score, top in zip(ids, scores, tops, strict=True)
+        ]
+
+
+def _finish(reason: _Finish) -> Literal["stop", "length"]:
+    """Both kinds of failure come with a made-up stop token."""
+    if reason.matched == "NaN happened":
+        raise EngineFailure("The engine failed: the model's output was not a number (NaN).")
+    if reason.type not in ("stop", "length"):
+        raise engine_error(reason.message or "it gave up the generation", reason.status_code)
+    return "stop" if reason.type == "stop" else "length"

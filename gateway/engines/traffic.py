@@ -1,40 +1,40 @@
 """The replies that are open on one engine: how many, and which of them have stalled."""
 
-import asyncio
 from collections.abc import Callable
 
-import httpx
+from msgspec import Struct
 
 from gateway.core.counters import Counter
+from gateway.core.errors import EngineStalled
 from gateway.engines.batching import LoadGauge, TokenRate
-
-# A prompt of this many tokens earns its first token one more `stall_seconds`.
-_PROMPT_TOKENS_A_STALL = 8192
-# With no other engine to go to, a reply that has begun gets this many times as long.
-_LAST_RESORT_STALLS = 10
+from gateway.engines.errors import ReplyPaused
+from gateway.engines.timeouts import Timeouts
+from gateway.engines.transport import Exchange
 
 
-class Reply:
-    __slots__ = ("deadline", "is_stalled", "is_waiting", "may_move", "prompt_tokens", "response", "silence", "tokens")
+class Reply(Struct, eq=False):
+    """What is known of a reply that is open, as far as it shows whether the reply has stalled."""
 
-    def __init__(self, prompt_tokens: int, may_move: Callable[[bool], bool] | None) -> None:
-        self.prompt_tokens = prompt_tokens
-        self.may_move = may_move
-        # The one ends the wait for the reply's head, the other for its body.
-        self.deadline = asyncio.timeout(None)
-        self.response: httpx.Response | None = None
-        self.tokens = 0
-        self.silence = 0.0
-        # False while it waits for its own reader instead.
-        self.is_waiting = True
-        self.is_stalled = False
+    exchange: Exchange
+    prompt_tokens: int
+    may_move: Callable[[bool], bool] | None = None
+    tokens: int = 0
+    silence: float = 0
+    # False while it waits for its own reader instead of the engine.
+    is_waiting: bool = True
 
 
 class Traffic:
-    def __init__(self, load: Counter, crowd: LoadGauge) -> None:
+    """Watches the open replies of one engine. Silence is counted in steps, since a timer for each read is costly."""
+
+    def __init__(self, load: Counter, active_steps: Counter, load_gauge: LoadGauge, timeouts: Timeouts) -> None:
         self.load = load
-        self.pace = TokenRate(crowd)
+        self.token_rate = TokenRate(load_gauge)
         self.has_spoken = False
+        # The steps in which the engine spoke to some worker.
+        self._active_steps = active_steps
+        self._active_steps_seen = active_steps.total()
+        self._timeouts = timeouts
         self._replies: set[Reply] = set()
         self._silence = 0.0
 
@@ -50,31 +50,28 @@ class Traffic:
         """It owes tokens and has lately sent none, though perhaps not yet for long enough to count as stalled."""
         return self._silence > 0 and any(reply.tokens and reply.is_waiting for reply in self._replies)
 
-    async def cut_stalled(self, elapsed: float, stall_seconds: float, is_healthy: bool) -> None:
-        """Silence is counted here, now and then, since a timer for each read would cost a tenth of a token."""
-        self._silence = 0.0 if self.has_spoken else self._silence + elapsed
-        self.has_spoken = False
+    def advance(self, seconds: float, *, passes_checks: bool) -> list[tuple[Reply, EngineStalled]]:
+        """Lets `seconds` pass. Returns the replies that have stalled in them, each with its error."""
+        self._active_steps.add(self.has_spoken)
+        active_steps = self._active_steps.total()
+        self._silence = self._silence + seconds if active_steps == self._active_steps_seen else 0.0
+        self._active_steps_seen, self.has_spoken = active_steps, False
         # A long prompt takes long to read, and holds up those behind it.
         longest = max((reply.prompt_tokens for reply in self._replies if not reply.tokens), default=0)
-        first_token_stalls = 1 + (longest / _PROMPT_TOKENS_A_STALL if is_healthy else 0)
-        for reply in list(self._replies):
-            if not reply.is_waiting or reply.is_stalled or reply not in self._replies:
-                continue
-            reply.silence += elapsed
-            if reply.silence > stall_seconds and self._is_stalled(reply, stall_seconds, first_token_stalls, is_healthy):
-                reply.is_stalled = True
-                if reply.response:
-                    await reply.response.aclose()
-                else:
-                    reply.deadline.reschedule(0)
+        stall = self._timeouts.stall
+        first_token_limit = stall * (1 + (longest / self._timeouts.prompt_tokens_a_stall if passes_checks else 0))
+        stalled = []
+        for reply in self._replies:
+            reply.silence += seconds * reply.is_waiting
+            if reply.is_waiting and reply.silence > stall and self._has_stalled(reply, first_token_limit):
+                reply.is_waiting = False
+                # When an engine hangs, its replies fall silent at about the same time.
+                stalled.append((reply, (EngineStalled if self._silence > stall / 2 else ReplyPaused)(reply.silence)))
+        return stalled
 
-    def _is_stalled(self, reply: Reply, stall_seconds: float, first_token_stalls: float, is_healthy: bool) -> bool:
-        may_move = bool(reply.may_move and reply.may_move(reply.tokens > 0))
+    def _has_stalled(self, reply: Reply, first_token_limit: float) -> bool:
+        factor = 1 if reply.may_move and reply.may_move(reply.tokens > 0) else self._timeouts.last_resort_factor
         if reply.tokens:
-            return may_move or reply.silence > _LAST_RESORT_STALLS * stall_seconds
-        if reply.may_move is None and is_healthy:
-            # A model's only engine may be writing a whole reply, or serving another process.
-            return False
+            return reply.silence > factor * self._timeouts.stall
         # An engine that speaks to others is working through its queue.
-        stalls = min(self._silence, reply.silence) / stall_seconds
-        return stalls > first_token_stalls * (1 if may_move else _LAST_RESORT_STALLS)
+        return min(self._silence, reply.silence) > factor * first_token_limit

@@ -16,15 +16,19 @@ from gateway.engines.base import (
     FrameReader,
     Generation,
     GrammarFormat,
+    ModelCard,
     logprob,
+    other_family,
     shared_sampling,
 )
-from gateway.engines.connection import Connection, error_from
-from gateway.harmony.markers import STOPS
+from gateway.engines.errors import error_from
+from gateway.engines.transport import Transport
+from gateway.harmony.markers import START, STOPS, spelling
 
 _FIRST_WITH_IDS = (0, 10, 2)
-# Before this, the gpt-oss reasoning parser holds a grammar back until the final channel opens.
-_FIRST_WITH_TURN_GRAMMARS = (0, 27, 0)
+# Up to 0.26, the gpt-oss reasoning parser holds a grammar back until the final channel opens. 0.27 does not tell the
+# grammar of a request's stop ids, and so bans <|call|>.
+_FIRST_WITH_TURN_GRAMMARS = (0, 28, 0)
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
 _FIRST_WITH_SAFE_TOKEN_TAGS = (0, 35, 0)
 _LONG_FRAME = 4096
@@ -61,13 +65,21 @@ _decode = msgspec.json.Decoder(_Frame).decode
 
 
 class Vllm(Engine):
+    """The adapter for vLLM."""
+
     kind = "vllm"
     path = "/v1/completions"
+    context_flag = "--max-model-len"
+    cache_advice = "Start vLLM with --enable-prompt-tokens-details, and without --no-enable-prefix-caching."
 
     @classmethod
-    async def describe(cls, connection: Connection, card: dict[str, Any]) -> Description:
-        version = (await connection.ask("/version") or {}).get("version")
-        return Description(card["id"], card.get("max_model_len"), version)
+    async def describe(cls, transport: Transport, card: ModelCard) -> Description:
+        marker = {"model": card.id, "prompt": spelling(START), "add_special_tokens": False}
+        encoded = await transport.ask_optional("/tokenize", marker)
+        if encoded and encoded.get("tokens", [START]) != [START]:
+            raise other_family(card)
+        version = (await transport.ask("/version") or {}).get("version")
+        return Description(card.id, card.max_model_len, version, is_partial=encoded is None)
 
     def grammar_format(self) -> GrammarFormat | None:
         release = self.release()
@@ -84,17 +96,16 @@ class Vllm(Engine):
             "model": self.description.model,
             "prompt": generation.prompt.as_json(),
             "max_tokens": generation.max_tokens,
-            "stream": generation.stream,
+            "stream": True,
+            "stream_options": {"include_usage": True},
             "stop_token_ids": STOPS,
             "return_token_ids": True,
             "top_k": sampling.top_k or -1,
             "repetition_penalty": sampling.repetition_penalty,
             **shared_sampling(sampling),
         }
-        if generation.stream:
-            body["stream_options"] = {"include_usage": True}
-            if generation.stream_interval > 1:
-                body["stream_interval"] = generation.stream_interval
+        if generation.stream_interval > 1:
+            body["stream_interval"] = generation.stream_interval
         if sampling.seed is not None:
             body["seed"] = sampling.seed
         if sampling.top_logprobs is not None:
@@ -109,15 +120,18 @@ class Vllm(Engine):
         return partial(_read, generation.sampling.top_logprobs)
 
 
+ADAPTER = Vllm
+
+
 def _read(top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
     parsed = _decode(frame if len(frame) < _LONG_FRAME else _without_echo(frame))
     if parsed.choices is None:
         raise error_from(frame)
     for choice in parsed.choices:
         if choice.token_ids:
-            batch.ids += choice.token_ids
             if top_logprobs is not None:
                 batch.logprobs += _logprobs(choice.token_ids, choice.logprobs, top_logprobs)
+            batch.ids += choice.token_ids
         elif choice.token_ids is None and choice.text:
             raise EngineFailure("The engine sent text but no token ids; vLLM has them from 0.10.2.")
         if reason := choice.finish_reason:

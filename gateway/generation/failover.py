@@ -10,31 +10,20 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from gateway.config import Settings
-from gateway.core.errors import (
-    ContextOverflow,
-    EngineBusy,
-    EngineFailure,
-    EngineUnavailable,
-    GatewayError,
-    InvalidText,
-)
+from gateway.core.errors import EngineFailure, EngineUnavailable, InvalidText
 from gateway.core.events import Logprob
 from gateway.core.options import Sampling
 from gateway.core.stats import RequestStats
 from gateway.core.token_ids import PackedIds
-from gateway.engines.base import Batch, Engine, Generation
+from gateway.engines.base import Batch, Generation
+from gateway.engines.errors import ReplyEvicted
 from gateway.generation.grammars import Grammars
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import TurnShape
-from gateway.routing.backend import Backend
-from gateway.routing.pool import Route
+from gateway.routing.retry import Tries
+from gateway.routing.route import Attempt, Route
 
-# Nobody watches a whole reply arrive. It is streamed only so that it can be ended early or taken over.
-_TOKENS_A_FRAME_UNWATCHED = 8
-_BUSY_PAUSE_SECONDS = 0.25
 _MOST_INVALID_TOKENS = 16
-
-_Attempt = tuple[AsyncGenerator[Batch], Batch | None]
 
 
 class TokenRequest(Struct):
@@ -46,8 +35,6 @@ class TokenRequest(Struct):
     grammar: TurnShape | None = None
     # The request demands what the grammar enforces.
     needs_grammar: bool = False
-    # The reader may end the generation early, and so needs the ids as they come.
-    may_stop_early: bool = False
 
 
 class Tokens(Struct, gc=False):
@@ -89,16 +76,20 @@ class FailoverRunner:
         self._salt = salt
         self._stats = stats
         self._live = live
-        self._backend: Backend | None = None
+        self._tries = Tries()
         self._invalid_tokens = 0
 
     async def generate(self, continuation: Continuation) -> AsyncGenerator[Tokens]:
         """The caller feeds each item to `continuation` before it asks for the next."""
+        route, stats = self._route, self._stats
         while continuation.wants_tokens:
-            sampled, batches = 0, None
+            attempt, sampled, pause = await route.begin(self._tries), 0, 0.0
             try:
-                batches, batch = await self._start(continuation)
-                self._stats.first_token = self._stats.first_token or time.monotonic()
+                if attempt.backend.url not in stats.engines:
+                    stats.engines.append(attempt.backend.url)
+                batches, batch = await self._start(attempt, continuation)
+                self._tries = route.answered(attempt)
+                stats.first_token = stats.first_token or time.monotonic()
                 async with aclosing(batches):
                     while batch is not None:
                         count = len(batch.ids) if batch.generated is None else batch.generated - sampled
@@ -114,73 +105,28 @@ class FailoverRunner:
                 yield Tokens(ids, len(ids), logprobs=[None] * len(ids), replace_invalid_text=True)
                 sampled += len(ids)
             except (EngineFailure, EngineUnavailable) as error:
-                if batches is None:
-                    raise
                 if continuation.wants_tokens:
-                    self._leave_engine(error, set(), gave_tokens=sampled > 0)
+                    pause = route.failed(attempt, error, self._tries, gave_tokens=sampled > 0)
+                    stats.failovers += not isinstance(error, ReplyEvicted)
+            finally:
+                route.end(attempt)
             if sampled and continuation.wants_tokens:
                 continuation.interrupt()
+            if pause:
+                await asyncio.sleep(pause)
 
-    async def _start(self, continuation: Continuation) -> _Attempt:
+    async def _start(self, attempt: Attempt, continuation: Continuation) -> tuple[AsyncGenerator[Batch], Batch | None]:
         """Only an attempt's first batch shows whether the engine took the request."""
-        route = self._route
-        if not route.is_proven:
-            async with route.scouting:
-                if not route.is_proven:
-                    attempt = await self._start_when_free(continuation)
-                    route.is_proven = True
-                    return attempt
-        return await self._start_when_free(continuation)
-
-    async def _start_when_free(self, continuation: Continuation) -> _Attempt:
-        """A reply that has begun can't be sent back with a 503, and the others are busiest just after one has died."""
-        deadline = time.monotonic() + (self._settings.stall_seconds if self._backend else 0)
-        while True:
-            try:
-                return await self._start_on_some_engine(continuation)
-            except EngineBusy:
-                if time.monotonic() >= deadline:
-                    raise
-            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
-
-    async def _start_on_some_engine(self, continuation: Continuation) -> _Attempt:
-        unwilling: set[Backend] = set()
-        while True:
-            backend, engine = await self._route.pick(unwilling, self._backend)
-            self._backend = backend
-            if backend.url not in self._stats.engines:
-                self._stats.engines.append(backend.url)
-            try:
-                attempt = await self._start_on(backend, engine, continuation)
-            except InvalidText:
-                raise
-            except ContextOverflow:
-                backend.forget()
-                raise
-            except (EngineFailure, EngineUnavailable) as error:
-                self._leave_engine(error, unwilling, gave_tokens=False)
-            else:
-                backend.failures = 0
-                return attempt
-
-    async def _start_on(self, backend: Backend, engine: Engine, continuation: Continuation) -> _Attempt:
+        backend, engine = attempt.backend, attempt.engine
         request = continuation.request(whole_characters=not engine.can_start_inside_a_character)
         fixed_interval = self._settings.stream_interval
-        usual_interval = backend.traffic.pace.tokens_a_frame() if self._live else _TOKENS_A_FRAME_UNWATCHED
         generation = Generation(
             request.prompt,
             request.max_tokens,
             request.sampling,
-            stream=self._live or request.may_stop_early or self._route.has_choice,
-            stream_interval=fixed_interval or usual_interval,
+            stream_interval=fixed_interval or backend.traffic.token_rate.tokens_a_frame(is_watched=self._live),
             may_gather=fixed_interval != 1,
             cache_salt=self._salt,
-            may_move=partial(self._route.may_leave, backend) if self._route.has_choice else None,
+            may_move=partial(self._route.may_move, backend),
         )
         return await self._grammars.start(engine, generation, request.grammar, promised=request.needs_grammar)
-
-    def _leave_engine(self, error: GatewayError, unwilling: set[Backend], *, gave_tokens: bool) -> None:
-        """Raises unless another engine may go on."""
-        assert self._backend is not None
-        self._route.failed(self._backend, error, unwilling, gave_tokens=gave_tokens)
-        self._stats.failovers += 1

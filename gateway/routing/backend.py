@@ -1,191 +1,171 @@
-"""The engine behind a URL: finds out what it is, and notices when it comes, goes or changes."""
+"""The engine behind a URL: finds out what it is, and notices when it comes, goes, changes or stalls."""
 
 import asyncio
-import contextlib
 import logging
-import time
-from typing import Any
-
-import msgspec
+from collections.abc import Awaitable, Sequence
+from functools import partial
 
 from gateway.config.tables import EngineSettings
-from gateway.core.errors import EngineStalled, EngineUnavailable, GatewayError
-from gateway.engines.base import Engine
-from gateway.engines.connection import Connection
-from gateway.engines.llamacpp import LlamaCpp
-from gateway.engines.sglang import Sglang
+from gateway.core.counters import SharedCounters
+from gateway.core.errors import EngineBusy, EngineLost, EngineStalled, EngineUnavailable, GatewayError
+from gateway.core.tasks import SingleFlight
+from gateway.engines import detection
+from gateway.engines.base import Engine, ModelCard
+from gateway.engines.batching import LoadGauge
+from gateway.engines.errors import ReplyPaused
+from gateway.engines.timeouts import Clock, Timeouts
 from gateway.engines.traffic import Traffic
-from gateway.engines.vllm import Vllm
+from gateway.engines.transport import Transport
+from gateway.routing.health import Event, Health, State
+from gateway.routing.quarantine import Cohort
 
 log = logging.getLogger(__name__)
 
-_ADAPTERS: dict[str, type[Engine]] = {adapter.kind: adapter for adapter in (Vllm, Sglang, LlamaCpp)}
-_SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 2, 1
-# It may have been replaced between two health checks.
-_SECONDS_BETWEEN_DETECTIONS = 30
-# An engine that stalls or keeps failing may still pass health checks, so it sits out, for longer each time.
-_FAILURES_TO_BENCH = 3
-_SHORTEST_BENCH_SECONDS, _LONGEST_BENCH_SECONDS = 10, 320
 _NO_REUSE = (
-    "Its prompt reuse is off, because there are several keys and llama.cpp has no cache salt. "
+    "Its prompt reuse is off, because there are several keys and it has no cache salt. "
     "If their holders trust each other, set trust_keys."
 )
 
 
 class Backend:
+    """Stands for one engine of one model. It needs nothing of its pool, so open replies can outlive that."""
+
     def __init__(
         self,
         settings: EngineSettings,
         model_name: str | None,
-        traffic: Traffic,
-        stall_seconds: float,
-        tenants_are_apart: bool,
+        counters: SharedCounters,
+        load_gauge: LoadGauge,
+        timeouts: Timeouts,
+        clock: Clock,
+        *,
+        tenants_are_apart: bool = False,
     ) -> None:
-        self.url = settings.url
-        self.connection = Connection(settings.url, settings.backend_key, settings.backend_ca)
-        self.traffic = traffic
-        # None while the engine is not known to answer.
+        self.url = url = settings.url
+        self.settings = settings
+        self.health = Health(timeouts, clock)
+        load = counters.counter(f"{model_name} at {url}")
+        self.traffic = Traffic(load, counters.counter(f"active steps of {url}"), load_gauge, timeouts)
+        # From the widest to the narrowest.
+        self.cohorts = [Cohort(counters, f"{kind} on {url}") for kind in ("requests", "new prompts", "suspects")]
+        # None while the engine is not known to answer: what answers next may be another.
         self.current: Engine | None = None
         self.last_seen: Engine | None = None
-        self.settings = settings
+        self._transport = Transport(url, timeouts, settings.backend_key, settings.backend_ca)
         self._model_name = model_name
-        self._stall_seconds = stall_seconds
+        self._counters = counters
+        self._timeouts = timeouts
+        self._clock = clock
         self._tenants_are_apart = tenants_are_apart
-        self._detection: asyncio.Task[Engine] | None = None
-        self._detected_at = 0.0
-        self._benched_until = 0.0
-        self._bench_seconds = 0.0
-        self._passes_checks = False
-        # Requests in a row that it has answered with an error and no token.
-        self.failures = 0
+        self._checks: SingleFlight[str | None] = SingleFlight()
+        self._card: ModelCard | None = None
+        self._described_at = clock()
         self._last_report = ""
 
     @property
     def is_up(self) -> bool:
-        return self.current is not None and time.monotonic() >= self._benched_until
+        return self.current is not None and self.health.state is State.UP
 
     @property
     def slots(self) -> int | None:
-        reported = self.last_seen.description.slots if self.last_seen else None
-        return self.settings.slots or (reported if isinstance(reported, int) else None)
+        return self.settings.slots or (self.last_seen.description.slots if self.last_seen else None)
 
     async def engine(self) -> Engine:
-        return self.current or await self._detect()
+        if self.current is None:
+            await any_answers([self])
+        assert self.last_seen is not None
+        return self.last_seen
 
-    def forget(self) -> None:
-        """What answers next may be another engine."""
-        self.current = None
+    def check(self, *, describe_again: bool = False) -> Awaitable[str | None]:
+        """Gives what is wrong with the engine, if anything. Callers that come together share one check."""
+        return self._checks.run(partial(self._check, describe_again), describe_again)
 
-    def take_out(self, error: GatewayError) -> None:
-        """Until a health check brings it back."""
-        if self.current:
-            self._report(logging.WARNING, f"Engine {self.url} is out. {error.message}")
-        self.forget()
+    def record_failure(self, error: GatewayError, *, counts_as_error: bool) -> None:
+        """Learns from a generation that has failed. An error reply counts only where another engine could do better."""
+        was_up, reason = self.is_up, error.message
+        if isinstance(error, EngineBusy | ReplyPaused):
+            return
         if isinstance(error, EngineStalled):
-            self._bench()
+            self.health.record(Event.SERVED_BADLY)
+        elif isinstance(error, EngineLost | EngineUnavailable):
+            self.health.record(Event.CONNECTION_FAILED)
+            self.current = None
+        elif counts_as_error:
+            self.health.record_error()
+            # The engine's own words may quote a request.
+            reason = "It fails one request after another."
+        if was_up and not self.is_up:
+            self._report(logging.WARNING, f"Engine {self.url} is out. {reason}")
 
-    def note_failure(self) -> None:
-        self.failures += 1
-        if self.failures >= _FAILURES_TO_BENCH:
-            # The engine's words may quote a request.
-            self._report(logging.WARNING, f"Engine {self.url} is out. It fails one request after another.")
-            self._bench()
+    async def watch(self) -> None:
+        """Runs until it is cancelled."""
+        await asyncio.gather(self._watch_health(), self._watch_replies())
 
-    def _bench(self) -> None:
-        if (now := time.monotonic()) >= self._benched_until:
-            again = now < self._benched_until + _LONGEST_BENCH_SECONDS
-            doubled = min(2 * self._bench_seconds, _LONGEST_BENCH_SECONDS)
-            self._bench_seconds = max(doubled if again else 0, _SHORTEST_BENCH_SECONDS)
-            self._benched_until = now + self._bench_seconds
+    async def aclose(self) -> None:
+        await self._transport.aclose()
 
-    async def check(self) -> None:
-        """Raises unless the engine answers now."""
-        try:
-            is_due = time.monotonic() > self._detected_at + _SECONDS_BETWEEN_DETECTIONS
-            # Older SGLang and some routers have no cheap health route.
-            if is_due or self.current is None or not await self.connection.check_health(self.current.health_path):
-                await self._detect()
-        except GatewayError as error:
-            self._passes_checks = False
-            self.take_out(error)
-            raise EngineUnavailable(error.message) from error
-        self._passes_checks = True
-
-    async def watch_health(self) -> None:
+    async def _watch_health(self) -> None:
+        timeouts = self._timeouts
         while True:
-            with contextlib.suppress(GatewayError):
-                await self.check()
-            await asyncio.sleep(_SECONDS_WHILE_UP if self.current else _SECONDS_WHILE_DOWN)
+            is_due = self.current is not None and self._clock() >= self._described_at + timeouts.describe_again
+            trouble = await self.check(describe_again=is_due)
+            await asyncio.sleep(timeouts.check_while_down if trouble else timeouts.check_while_up)
 
-    async def watch_replies(self) -> None:
-        step = min(1.0, self._stall_seconds / 4)
+    async def _watch_replies(self) -> None:
+        step = min(1.0, self._timeouts.stall / 4)
         while True:
             # Only the step counts, not the clock: a gateway that was held up must not blame its engines.
             await asyncio.sleep(step)
-            await self.traffic.cut_stalled(step, self._stall_seconds, self._passes_checks)
+            for reply, error in self.traffic.advance(step, passes_checks=self.health.state is not State.DOWN):
+                await reply.exchange.abort(error)
 
-    async def _detect(self) -> Engine:
-        """Requests that arrive together share one attempt."""
-        if self._detection is None or self._detection.done():
-            self._detection = asyncio.create_task(self._detect_and_report())
-            # Everyone who waited may have hung up.
-            self._detection.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._detection)
-
-    async def _detect_and_report(self) -> Engine:
+    async def _check(self, describe_again: bool) -> str | None:
         try:
-            found = await self._identify()
+            # A quick restart falls between two checks, and shows only in the model's card.
+            card = await detection.find_model(self._transport, self.settings, self._model_name)
+            engine = self.current
+            if engine is None or describe_again or card != self._card:
+                engine = await self._describe(card)
+            # An engine that is dead behind its HTTP layer still describes itself.
+            await self._transport.ask(engine.health_path, fails_from=500)
         except Exception as error:
-            odd = f"The server at {self.url} describes itself in an unknown form ({error!r})."
-            message = error.message if isinstance(error, GatewayError) else odd
-            self._report(logging.WARNING, f"Waiting for the engine. {message}")
-            raise EngineUnavailable(message) from error
-        about = found.description
-        version = about.version or "of unknown version"
-        details = f"{found.kind} {version}, model {about.model}, context {about.context_length}"
-        caveat = _NO_REUSE if self._tenants_are_apart and isinstance(found, LlamaCpp) else about.advice
-        self._report(
-            logging.WARNING if caveat else logging.INFO,
-            f"Engine ready: {details}, at {self.url}. {caveat}".rstrip(". "),
-        )
-        self._detected_at = time.monotonic()
-        self.current = self.last_seen = found
-        return found
+            odd = f"The server at {self.url} describes itself in an unknown form."
+            trouble = error.message if isinstance(error, GatewayError) else odd
+            change = f"Engine {self.url} is out." if self.current else "Waiting for the engine."
+            self._report(logging.WARNING, f"{change} {trouble}")
+            self.health.record(Event.CHECK_FAILED)
+            self.current = None
+            return trouble
+        self.health.record(Event.CHECK_PASSED)
+        self.current, self.last_seen, self._card = engine, engine, card
+        if self.is_up:
+            self._report_ready(engine)
+        return None
+
+    async def _describe(self, card: ModelCard) -> Engine:
+        adapter, about = await detection.describe(self._transport, self.settings, card)
+        self._described_at = self._clock()
+        if self.last_seen and card == self._card and (about.is_partial or about == self.last_seen.description):
+            return self.last_seen
+        return adapter(self._transport, about, self.traffic, self._counters)
+
+    def _report_ready(self, engine: Engine) -> None:
+        about = engine.description
+        details = f"{engine.kind} {about.version or 'of unknown version'}, model {about.model}"
+        caveat = _NO_REUSE if self._tenants_are_apart and not engine.has_cache_salt else about.advice
+        message = f"Engine ready: {details}, context {about.context_length}, at {self.url}. {caveat}"
+        self._report(logging.WARNING if caveat else logging.INFO, message.rstrip(". "))
 
     def _report(self, level: int, message: str) -> None:
         if message != self._last_report:
             self._last_report = message
             log.log(level, message)
 
-    async def _identify(self) -> Engine:
-        settings, url = self.settings, self.connection.url
-        card = self._choose_card(await self.connection.ask("/v1/models") or {})
-        kind = settings.engine or str(card.get("owned_by"))
-        if kind not in _ADAPTERS:
-            raise EngineUnavailable(
-                f"The server at {url} is not known as vLLM, SGLang or llama.cpp (its model's owner is {kind[:50]!r}). "
-                "If one of them is behind it, name it with --engine."
-            )
-        about = await _ADAPTERS[kind].describe(self.connection, card)
-        # An engine that is dead behind its HTTP layer still describes itself.
-        await self.connection.check_health(_ADAPTERS[kind].health_path)
-        lengths = [length for length in (settings.context_length, about.context_length) if isinstance(length, int)]
-        if not lengths:
-            raise EngineUnavailable(f"The engine at {url} reports no context length; set it with --context-length.")
-        version = settings.engine_version or (about.version and str(about.version))
-        about = msgspec.structs.replace(about, context_length=min(lengths), version=version)
-        return _ADAPTERS[kind](self.connection, about, self.traffic)
 
-    def _choose_card(self, listing: dict[str, Any]) -> dict[str, Any]:
-        name = self._model_name
-        cards = [
-            card for card in listing.get("data") or () if isinstance(card, dict) and isinstance(card.get("id"), str)
-        ]
-        if cards:
-            return next((card for card in cards if card["id"] == name), cards[0])
-        if name and self.settings.engine:
-            return {"id": name}
-        raise EngineUnavailable(
-            f"The server at {self.connection.url} lists no model at /v1/models. "
-            "Check the URL, or set --engine, --model-name and --context-length."
-        )
+async def any_answers(backends: Sequence[Backend]) -> None:
+    """Returns as soon as one passes a check. If none does, raises what is wrong with the first."""
+    checks = [backend.check() for backend in backends]
+    for check in asyncio.as_completed(checks):
+        if await check is None:
+            return
+    raise EngineUnavailable(await checks[0] or "")

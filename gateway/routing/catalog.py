@@ -2,20 +2,24 @@
 
 from msgspec import Struct
 
-from gateway.config import Settings, short_name
+from gateway.config import Settings
 from gateway.core.caller import Caller
 from gateway.core.errors import ModelNotFound
 from gateway.routing.fleet import Fleet
-from gateway.routing.pool import Pool
+from gateway.routing.pool import Pool, pool_named
 
 
 class Model(Struct, frozen=True):
+    """A model that is ready to be asked, under one of its names."""
+
     name: str
     context_length: int
     pool: Pool
 
 
 class Catalog:
+    """Finds the pool that a caller means by a model's name."""
+
     def __init__(self, fleet: Fleet, settings: Settings) -> None:
         self._fleet = fleet
         self._is_demo = settings.demo
@@ -34,7 +38,7 @@ class Catalog:
         """A model is listed, under each of its names, from when one of its engines has first answered."""
         pools = self._pools(caller)
         if not pools or not all(pool.context_length for pool in pools):
-            trouble = await self._fleet.meet_strangers()
+            trouble = await self._fleet.discover()
             pools = self._pools(caller)
             if trouble and not any(pool.context_length for pool in pools):
                 raise trouble
@@ -65,16 +69,11 @@ class Catalog:
         return pool if pool in allowed else None
 
     def _named(self, pools: list[Pool], name: str) -> Pool | None:
-        for pool in pools:
-            if name in pool.names:
-                return pool
         # The demo stands in for any gpt-oss.
-        stands_in = self._is_demo and "gpt-oss" in name
-        near = [pool for pool in pools if stands_in or short_name(name) in map(short_name, pool.names)]
-        return near[0] if len(near) == 1 else None
+        return pools[0] if self._is_demo and "gpt-oss" in name and pools else pool_named(pools, name)
 
     async def _look_again(self, caller: Caller, asked: str | None) -> Pool:
-        trouble = None if self._names_are_set else await self._fleet.meet_strangers()
+        trouble = None if self._names_are_set else await self._fleet.discover()
         if pool := self._match(caller, asked):
             return pool
         if trouble and not self._fleet.pools():

@@ -1,91 +1,103 @@
 """All engines, in a pool for each model."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Sequence
+from functools import partial
 
-from gateway.config import Settings, short_name
+from gateway.config import Settings
 from gateway.config.tables import EngineSettings
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import EngineUnavailable, GatewayError
 from gateway.engines.batching import LoadGauge
-from gateway.engines.traffic import Traffic
-from gateway.routing.backend import Backend
-from gateway.routing.pool import Pool, Quarantine, first_to_answer
+from gateway.engines.timeouts import Clock, Timeouts
+from gateway.routing.backend import Backend, any_answers
+from gateway.routing.pool import Pool, pool_named
+from gateway.routing.quarantine import Quarantine
 
-_SECONDS_FOR_STRANGERS = 1
+log = logging.getLogger(__name__)
 
 
 class Fleet:
+    """Holds the engines that one reading of the settings names.
+
+    All that workers share is in `counters`, by name. So a fleet that is made later, in each worker, goes on with the
+    same loads and quarantine.
+    """
+
     def __init__(
         self,
         settings: Settings,
         counters: SharedCounters,
         own_engine: EngineSettings | None = None,
         *,
+        load_gauge: LoadGauge | None = None,
         tenants_are_apart: bool = False,
+        timeouts: Timeouts | None = None,
+        clock: Clock = time.monotonic,
     ) -> None:
         """`own_engine` is one that the gateway runs itself."""
-        self.crowd = LoadGauge()
+        gauge = load_gauge or LoadGauge()
+        self._keys = {} if settings.demo else settings.keys
+        self._timeouts = timeouts = timeouts or Timeouts(stall=settings.stall_seconds)
+        self._new_pool = partial(Pool, quarantine=Quarantine(counters, timeouts, clock), timeouts=timeouts, clock=clock)
 
         def backends(engines: Sequence[EngineSettings], name: str | None) -> list[Backend]:
-            unique = {engine.url: engine for engine in engines}.values()
             return [
-                Backend(
-                    engine,
-                    name,
-                    Traffic(counters.counter(f"{name} at {engine.url}"), self.crowd),
-                    settings.stall_seconds,
-                    tenants_are_apart,
-                )
-                for engine in unique
+                Backend(engine, name, counters, gauge, timeouts, clock, tenants_are_apart=tenants_are_apart)
+                for engine in {engine.url: engine for engine in engines}.values()
             ]
 
-        self._named = [
-            Pool(
-                name, backends([settings.engine_at(one.url, model, one) for one in model.backend], name), model.aliases
-            )
-            for name, model in settings.models.items()
-        ]
-        listed = backends(
-            [own_engine] if own_engine else [*map(settings.engine_at, settings.backend)], settings.model_name
-        )
+        self._named = []
+        for name, model in settings.models.items():
+            engines = [settings.engine_at(engine.url, model, engine) for engine in model.backend]
+            self._named.append(self._new_pool(name, backends(engines, name), model.aliases))
+        engines = [own_engine] if own_engine else [settings.engine_at(url) for url in settings.backend]
+        listed = backends(engines, settings.model_name)
         if settings.model_name:
-            self._named.append(Pool(settings.model_name, listed))
+            self._named.append(self._new_pool(settings.model_name, listed))
         self.backends = [backend for pool in self._named for backend in pool.backends] or listed
-        self.quarantine = Quarantine()
 
     def pools(self) -> list[Pool]:
-        """Where the settings name no model, engines are pooled by the name that they report, once they have."""
+        """Where the settings name no model, engines are pooled by the full name that they report, once they have."""
         if self._named:
             return self._named
-        pools: dict[str, Pool] = {}
+        by_name: dict[str, list[Backend]] = {}
         for backend in self.backends:
             if backend.last_seen:
-                name = backend.last_seen.description.model
-                pools.setdefault(short_name(name), Pool(name, [])).backends.append(backend)
-        return list(pools.values())
+                by_name.setdefault(backend.last_seen.description.model, []).append(backend)
+        return [self._new_pool(name, backends, is_discovered=True) for name, backends in by_name.items()]
 
-    async def meet_strangers(self) -> GatewayError | None:
+    async def discover(self) -> GatewayError | None:
         """Asks the engines that have never answered. Returns why one of them still has not."""
-        asking = [backend.engine() for backend in self.backends if not backend.last_seen]
-        if not asking:
-            return None
-        # One that is frozen must not hold up a gateway that has others.
-        has_others = len(asking) < len(self.backends)
+        checks = [backend.check() for backend in self.backends if not backend.last_seen]
         try:
-            async with asyncio.timeout(_SECONDS_FOR_STRANGERS if has_others else None):
-                results = await asyncio.gather(*asking, return_exceptions=True)
+            # One that is frozen must not hold up a gateway that has others.
+            async with asyncio.timeout(self._timeouts.discovery if len(checks) < len(self.backends) else None):
+                troubles = await asyncio.gather(*checks)
         except TimeoutError:
-            return EngineUnavailable("An engine has not answered yet.")
-        return next((result for result in results if isinstance(result, GatewayError)), None)
+            troubles = ["An engine has not answered yet."]
+        return next((EngineUnavailable(trouble) for trouble in troubles if trouble), None)
 
     async def check(self) -> None:
         """Raises unless some engine answers now."""
-        await first_to_answer(self.backends, Backend.check)
+        await any_answers(self.backends)
 
     async def watch(self) -> None:
-        await asyncio.gather(*(job for each in self.backends for job in (each.watch_health(), each.watch_replies())))
+        await asyncio.gather(self._check_keys(), *(backend.watch() for backend in self.backends))
 
     async def aclose(self) -> None:
         for backend in self.backends:
-            await backend.connection.aclose()
+            await backend.aclose()
+
+    async def _check_keys(self) -> None:
+        """The models' names may be known only once every engine has answered."""
+        while not (self._named or all(backend.last_seen for backend in self.backends)):
+            await asyncio.sleep(self._timeouts.check_while_down)
+        pools = self.pools()
+        served = ", ".join(name for pool in pools for name in pool.names)
+        for name, key in self._keys.items():
+            for model in key.models or ():
+                if not pool_named(pools, model):
+                    log.warning("keys.%s.models names %s, but the models are %s.", name, model, served)

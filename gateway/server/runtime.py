@@ -32,5 +32,5 @@ def build_runtime(
         context.stats.model = pool.name
         return await catalog.ready_model(pool)
 
-    pipeline = Pipeline(find_model, admission, TurnService(settings, fleet.quarantine, store.reasoning, servers))
+    pipeline = Pipeline(find_model, admission, TurnService(settings, store.reasoning, servers))
     return Runtime(Authenticator(settings, keys), catalog, pipeline, all_dialects(settings, store, servers, running))

@@ -13,6 +13,7 @@ from typing import Any
 from gateway.config import NAME_AN_ENGINE, Settings
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import StartError
+from gateway.engines.batching import LoadGauge
 from gateway.engines.local import LocalServer
 from gateway.http.keys import Keys
 from gateway.jobs.responses import RunningResponses
@@ -61,9 +62,12 @@ class Services:
         self.listener = stack.enter_context(_listen(settings))
         self.store = Store(settings)
         keys = Keys(settings, self.store.cipher)
-        self.fleet = Fleet(settings, self.counters, engine, tenants_are_apart=keys.keeps_tenants_apart)
+        load_gauge = LoadGauge()
+        self.fleet = Fleet(
+            settings, self.counters, engine, load_gauge=load_gauge, tenants_are_apart=keys.keeps_tenants_apart
+        )
         self.mcp_servers = {name: Server(name, server) for name, server in settings.mcp.items()}
-        self.admission = Admission(settings, self.counters, self.fleet.crowd)
+        self.admission = Admission(settings, self.counters, load_gauge)
         self.running = RunningResponses(self.store.responses)
         self.runtime = build_runtime(
             settings, keys, self.fleet, self.mcp_servers, self.store, self.admission, self.running

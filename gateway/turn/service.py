@@ -10,7 +10,7 @@ from gateway.generation.failover import FailoverRunner
 from gateway.generation.grammars import Grammars
 from gateway.harmony.renderer import Renderer
 from gateway.routing.catalog import Model
-from gateway.routing.pool import Quarantine, Route
+from gateway.routing.route import Route
 from gateway.store.reasoning import ReasoningStore
 from gateway.tools.toolbox import Server
 from gateway.turn.affinity import affinity
@@ -24,11 +24,8 @@ from gateway.turn.tool_executor import ToolExecutor
 class TurnService:
     """Plans a request's turns, and gives their runner what it needs. It owns the caches that requests share."""
 
-    def __init__(
-        self, settings: Settings, quarantine: Quarantine, store: ReasoningStore | None, servers: dict[str, Server]
-    ) -> None:
+    def __init__(self, settings: Settings, store: ReasoningStore | None, servers: dict[str, Server]) -> None:
         self._settings = settings
-        self._quarantine = quarantine
         self._store = store
         self._servers = servers
         self._renderer = Renderer(settings.call_header)
@@ -63,11 +60,8 @@ class TurnService:
     ) -> TurnRunner:
         caller = context.caller
         plan = await self._planner.plan(context, conversation, options, model.context_length)
-        self._quarantine.check(caller.owner, plan.prompt)
         route = Route(
-            model.pool,
-            partial(affinity, conversation, options.cache_key, caller.salt),
-            on_harm=partial(self._quarantine.add, caller.owner, plan.prompt),
+            model.pool, caller.owner, plan.prompt, partial(affinity, conversation, options.cache_key, caller.salt)
         )
         new_failover = partial(FailoverRunner, route, self._grammars, self._settings, caller.salt, context.stats)
         tools = ToolExecutor(self._servers, self._renderer, context, options.tool_thread) if plan.hosted else None

@@ -125,7 +125,7 @@ class TurnState:
         self._is_first_generation = not self.usage.completion
         prompt = PackedIds.join([plan.prompt, PackedIds.of(ids)]) if ids else plan.prompt
         needs_grammar = plan.constraints is not None
-        return TokenRequest(prompt, self._room(), self._sampling, self._grammar, needs_grammar, bool(self._rules))
+        return TokenRequest(prompt, self._room(), self._sampling, self._grammar, needs_grammar)
 
     def feed(self, tokens: Tokens) -> list[Event]:
         parser, usage, ids = self._parser, self.usage, tokens.ids

@@ -19,4 +19,3 @@ def test_a_tool_loop(gateway, engine, responses, stream):
     # Over Chat it parses the arguments and writes them again with spaces, however the model wrote them.
     colon = ":" if responses else ": "
     check_weather_loop(engine, lambda: agent.invoke({"messages": [("user", QUESTION)]})["messages"][-1].text, colon)
-    assert engine.requests[0]["stream"] == stream

@@ -12,30 +12,38 @@ from harness.harmony import answer
     [(23, 0.01, 1), (24, 0.01, 6), (24, 0.025, 3), (24, 0.09, 1), (24, 0.0001, 16), (24, None, 1)],
 )
 def test_a_frame_holds_its_first_token_for_about_50_ms_and_only_under_load(replies, seconds_a_token, tokens):
-    crowd = LoadGauge()
-    crowd.add(replies)
-    pace = TokenRate(crowd)
+    gauge = LoadGauge()
+    gauge.add(replies)
+    rate = TokenRate(gauge)
     if seconds_a_token:
-        pace.note(seconds_a_token)
-    assert pace.tokens_a_frame() == tokens
+        rate.note(seconds_a_token)
+    assert rate.tokens_a_frame() == tokens
 
 
 def test_an_engine_that_slows_down_is_believed_at_once():
-    crowd = LoadGauge()
-    crowd.add(100)
-    pace = TokenRate(crowd)
+    gauge = LoadGauge()
+    gauge.add(100)
+    rate = TokenRate(gauge)
     for seconds_a_token in (0.001, 0.001, 0.2):
-        pace.note(seconds_a_token)
-    assert pace.tokens_a_frame() == 1
+        rate.note(seconds_a_token)
+    assert rate.tokens_a_frame() == 1
+
+
+@pytest.mark.parametrize(("seconds_a_token", "tokens"), [(None, 16), (0.001, 64), (0.05, 11), (5, 1)])
+def test_frames_that_nobody_watches_are_large_but_never_pass_for_a_stall(seconds_a_token, tokens):
+    rate = TokenRate(LoadGauge())
+    if seconds_a_token:
+        rate.note(seconds_a_token)
+    assert rate.tokens_a_frame(is_watched=False) == tokens
 
 
 @pytest.mark.parametrize("flags", [(), ("--stream-interval", "1")], ids=["by default", "turned off"])
-def test_a_crowd_gets_the_same_text_in_larger_frames(engine, flags):
+def test_many_replies_get_the_same_text_in_larger_frames(engine, flags):
     engine.say(Say(answer(" more" * 200), pace=0.001))
     with Gateway("--backend", engine.url, *flags) as gateway:
         alone = gateway.chat(stream=True)
-        crowd, _ = gateway.choices(stream=True, n=30)
-    assert {choice["content"] for choice in crowd} == {alone["content"]}
+        many, _ = gateway.choices(stream=True, n=30)
+    assert {choice["content"] for choice in many} == {alone["content"]}
     first, *others = [request.get("stream_interval", 1) for request in engine.requests]
     assert first == 1 and (others[0] > 1) == (not flags)
 

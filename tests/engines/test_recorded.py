@@ -1,56 +1,26 @@
 """The adapters on replies recorded from the real engines."""
 
-import asyncio
 import json
-from contextlib import aclosing
 
 import pytest
 
-from gateway.core.counters import SharedCounters
 from gateway.core.errors import ContextOverflow, EngineFailure, EngineRefusal
-from gateway.core.options import Sampling
-from gateway.core.token_ids import PackedIds
-from gateway.engines.base import Batch, Description, Generation
-from gateway.engines.batching import LoadGauge
-from gateway.engines.connection import Connection
-from gateway.engines.llamacpp import LlamaCpp
-from gateway.engines.sglang import Sglang
-from gateway.engines.traffic import Traffic
-from gateway.engines.vllm import Vllm
+from gateway.engines.base import Description
+from gateway.engines.detection import ADAPTERS
 from gateway.harmony import tokenizer
 from harness.engine import Replay
-from harness.gateway import events_in
 from harness.harmony import NEXT, call, ids, records
+from tests.engines.adapters import generate
 
-ADAPTERS = {"vllm": Vllm, "sglang": Sglang, "llamacpp": LlamaCpp}
 RECORDED = {(kind, record["id"]): record for kind in ADAPTERS for record in records(f"wire/{kind}.jsonl")}
 THOUGHT = f"<|channel|>analysis<|message|>Let me ponder{NEXT}"
 FINAL = f"{THOUGHT}<|channel|>final<|message|>"
 each_engine = pytest.mark.parametrize("kind", ADAPTERS)
 
 
-def generate(engine, kind, reply, stream=True, **sampling):
-    async def run():
-        whole = Batch()
-        async with aclosing(Connection(engine.url)) as connection:
-            adapter = ADAPTERS[kind](
-                connection, Description("tiny", 256), Traffic(SharedCounters().counter("load"), LoadGauge())
-            )
-            async for batch in adapter.generate(Generation(PackedIds.of([1, 2]), 60, Sampling(**sampling), stream)):
-                whole.ids += batch.ids
-                whole.logprobs += batch.logprobs
-                for field in ("generated", "cached", "finish"):
-                    setattr(whole, field, getattr(batch, field) or getattr(whole, field))
-        return whole
-
-    engine.say(reply)
-    return asyncio.run(run())
-
-
-def replay(engine, kind, name, stream, piece=2**20):
-    # llama.cpp is always asked for a stream.
-    record = RECORDED[kind, f"{name}-stream" if stream or kind == "llamacpp" else name]
-    return generate(engine, kind, Replay(record["body"], record["status"], piece), stream)
+def replay(engine, kind, name, piece=2**20):
+    record = RECORDED[kind, f"{name}-stream"]
+    return generate(engine, kind, Replay(record["body"], record["status"], piece))
 
 
 @each_engine
@@ -64,34 +34,34 @@ def replay(engine, kind, name, stream, piece=2**20):
         ("length", "<|channel|>analysis<|message|>Let me", "length"),
     ],
 )
-def test_replies(engine, kind, name, text, finish, piece, stream):
-    batch = replay(engine, kind, name, stream, piece)
+def test_replies(engine, kind, name, text, finish, piece):
+    batch = replay(engine, kind, name, piece)
     assert (batch.ids, batch.finish) == (ids(text), finish)
     assert batch.generated in (None, len(batch.ids))
 
 
 @each_engine
 def test_a_limit_inside_a_character(engine, kind):
-    batch = replay(engine, kind, "length-inside-character", True)
+    batch = replay(engine, kind, "length-inside-character")
     assert tokenizer.decode(batch.ids).startswith(f"{FINAL}It is sunny")
     assert (batch.generated or len(batch.ids), batch.finish) == (16, "length")
 
 
 @pytest.mark.parametrize(("kind", "cached"), [("sglang", 110), ("llamacpp", 110)])
 def test_cached_tokens(engine, kind, cached):
-    assert replay(engine, kind, "stop-call", True).cached == cached
+    assert replay(engine, kind, "stop-call").cached == cached
 
 
 @each_engine
-def test_a_prompt_that_is_too_long(engine, kind, stream):
+def test_a_prompt_that_is_too_long(engine, kind):
     with pytest.raises(ContextOverflow):
-        replay(engine, kind, "overflow-prompt", stream)
+        replay(engine, kind, "overflow-prompt")
 
 
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
-def test_a_refused_grammar(engine, kind, stream):
+def test_a_refused_grammar(engine, kind):
     with pytest.raises(EngineRefusal, match="structural_tag"):
-        replay(engine, kind, "bad-grammar", stream)
+        replay(engine, kind, "bad-grammar")
 
 
 @each_engine
@@ -99,20 +69,6 @@ def test_a_stream_without_its_finish_frame(engine, kind):
     frames = RECORDED[kind, "stop-return-stream"]["body"].split("\n\n")
     with pytest.raises(EngineFailure, match="ended before"):
         generate(engine, kind, Replay("\n\n".join([*frames[:10], ""])))
-
-
-@pytest.mark.parametrize("incremental", [False, True])
-def test_sglang_with_logprobs_in_either_streaming_mode(engine, incremental):
-    frames = events_in(RECORDED["sglang", "stop-return-stream"]["body"])[:-1]
-    for frame in frames:
-        tokens = frame["output_ids"] = frame["output_ids"][-1:] if incremental else frame["output_ids"]
-        frame["meta_info"]["output_token_logprobs"] = [[-token, token, None] for token in tokens]
-        frame["meta_info"]["output_top_logprobs"] = [[[None, 0, None]] for _ in tokens]
-    reply = Replay("".join(f"data: {json.dumps(frame)}\n\n" for frame in frames))
-    batch = generate(engine, "sglang", reply, top_logprobs=1)
-    assert batch.ids == ids(f"{FINAL}Hello from a tiny model!<|return|>")
-    assert [entry.logprob for entry in batch.logprobs] == [max(-token, -9999) for token in batch.ids]
-    assert batch.logprobs[0].top == [(b"!", -9999)]
 
 
 def test_llama_cpp_takes_structure_from_ids_when_it_drops_some(engine):
@@ -133,7 +89,7 @@ def test_what_sglang_is_sent(engine):
 
 
 def test_what_llama_cpp_is_sent(engine):
-    replay(engine, "llamacpp", "length", True)
+    replay(engine, "llamacpp", "length")
     assert [engine.requests[0][name] for name in ("temperature", "top_p", "top_k", "min_p")] == [1, 1, 0, 0]
     assert engine.headers[0]["connection"] == "close"
 
@@ -142,7 +98,8 @@ def test_what_llama_cpp_is_sent(engine):
     ("kind", "version", "expected"),
     [
         ("vllm", "0.26.0", None),
-        ("vllm", "0.27.0", "tag-by-text"),
+        ("vllm", "0.27.1", None),
+        ("vllm", "0.28.0", "tag-by-text"),
         ("vllm", "0.34.1+cpu", "tag-by-text"),
         ("vllm", "0.35.0", "tag-by-id"),
         ("vllm", "0.1.dev1+gabc", "tag-by-text"),
@@ -154,4 +111,4 @@ def test_what_llama_cpp_is_sent(engine):
     ],
 )
 def test_the_grammar_format_follows_the_version(kind, version, expected):
-    assert ADAPTERS[kind](None, Description("tiny", 256, version), None).grammar_format() == expected
+    assert ADAPTERS[kind](None, Description("tiny", 256, version), None, None).grammar_format() == expected

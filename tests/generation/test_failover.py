@@ -1,21 +1,32 @@
 import asyncio
+import concurrent.futures
 import json
+import threading
 
-import httpx
 import pytest
+from aiohttp import web
 
-from gateway.core.counters import SharedCounters
-from gateway.engines.batching import LoadGauge
-from gateway.engines.traffic import Reply, Traffic
 from gateway.harmony import tokenizer
-from harness.engine import Relay, Replay, ScriptedEngine
-from harness.gateway import Gateway, wait_for
+from harness.engine import Relay, Replay, Say, ScriptedEngine, refusal
+from harness.gateway import HELLO, Gateway, wait_for
 from harness.harmony import NEXT, THOUGHT, answer, call, ids, json_format, tool
 from harness.responses import texts
 
 PARROT = answer("A parrot \U0001f99c says STO hello.")
 CALL = f"{THOUGHT}<|channel|>commentary<|message|>One moment.{NEXT}" + call("get_weather", '{"city":"Paris"}')
 CITY = tool()["function"]["parameters"]
+
+
+class EndsInError(Say):
+    """The output, and then an error frame as llama-server writes it."""
+
+    def __init__(self, output, message):
+        super().__init__(output, fault="error")
+        self._frame = json.dumps({"error": {"code": 500, "message": message}}).encode()
+
+    async def send(self, exchange):
+        exchange.wire.failure = lambda _: [self._frame]
+        return await super().send(exchange)
 
 
 def place_after(output, text):
@@ -108,25 +119,100 @@ def test_busy_engines_are_all_tried_and_blame_nobody(fleet, front, question):
     assert front.chat(messages=question)["finish_reason"] == "stop"
 
 
-def test_a_stalled_engine_loses_its_reply_and_sits_out(fleet, stream):
-    with fleet.gateway("--stall-seconds", "1") as gateway:
+class Held:
+    """Requests wait for their first token, and each engine drops its own when the test says so."""
+
+    def __init__(self):
+        self.stop = threading.Event()
+
+    async def send(self, exchange):
+        while not self.stop.is_set():
+            await asyncio.sleep(0.01)
+        exchange.request.transport.abort()
+        return web.Response()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_two_engines_that_stop_one_after_the_other_blame_no_prompt(workers):
+    def ask(number):
+        return gateway.post(messages=[{"role": "user", "content": f"Say {number}."}])
+
+    with (
+        ScriptedEngine() as a,
+        ScriptedEngine() as b,
+        concurrent.futures.ThreadPoolExecutor(20) as threads,
+        Gateway("--backend", a.url, "--backend", b.url, "--workers", workers) as gateway,
+    ):
+        a.say(first := Held())
+        b.say(second := Held())
+        wait_for(lambda: gateway.log().count("Engine ready") == 2 * workers)
+        replies = threads.map(ask, range(20))
+        wait_for(lambda: a.open_replies + b.open_replies == 20)
+        first.stop.set()
+        wait_for(lambda: b.open_replies == 20)
+        second.stop.set()
+        assert {(reply.status_code, reply.headers["x-should-retry"]) for reply in replies} == {(503, "true")}
+        a.say(PARROT)
+        b.say(PARROT)
+        assert {reply.status_code for reply in threads.map(ask, range(20))} == {200}
+
+
+def test_the_engines_retry_after_is_passed_on(gateway, engine, stream):
+    class Busy:
+        async def send(self, _):
+            return web.json_response({"error": "Slow down."}, status=429, headers={"retry-after": "30"})
+
+    engine.say(Busy())
+    reply = gateway.post(stream=stream)
+    assert (reply.status_code, reply.headers["retry-after"]) == (503, "30")
+
+
+def test_a_stalled_engine_loses_its_reply_and_sits_out(fleet):
+    with fleet.gateway("--stall-seconds", "0.5") as gateway:
         relay = fleet.say(Relay(PARROT, (0, "stall"), (15, "stall")))
-        assert gateway.chat(stream)["content"] == "A parrot \U0001f99c says STO hello."
-        gateway.chat(stream)
+        assert gateway.chat()["content"] == "A parrot \U0001f99c says STO hello."
+        gateway.chat(stream=True)
         first, second, third, later = [port for port, _, _ in relay.legs]
         assert len({first, second, third}) == 3 and later == third
-        assert sum(engine.open_replies for engine in fleet.engines) == 0
+        wait_for(lambda: sum(engine.open_replies for engine in fleet.engines) == 0)
 
 
-def test_a_lone_engine_that_stalls_ends_the_stream_in_an_error(engine):
+def test_a_paused_reply_moves_and_its_engine_stays(fleet):
+    with fleet.gateway("--stall-seconds", "1") as gateway:
+        fleet.say(Say(answer(" more" * 20_000), pace=0.01))
+        with gateway.sdk.chat.completions.create(model="gpt-oss-20b", messages=HELLO, stream=True):
+            relay = fleet.say(Relay(PARROT, (15, "stall")))
+            assert gateway.chat(stream=True)["content"] == "A parrot \U0001f99c says STO hello."
+            gateway.chat()
+        home, other, later = [port for port, _, _ in relay.legs]
+        assert home == later != other
 
-    engine.say(Relay(PARROT, (15, "stall")))
+
+def test_an_only_engine_that_hangs_has_one_deadline_for_streamed_and_unstreamed_requests(engine):
     with Gateway("--backend", engine.url, "--stall-seconds", "0.1") as gateway:
-        assert "no token for 1 s" in gateway.events()[-1]["error"]["message"]
+        engine.say(Relay(PARROT, *[(15, "stall")] * 2))
+        with concurrent.futures.ThreadPoolExecutor() as threads:
+            whole = threads.submit(gateway.error, 502)
+            assert gateway.events()[-1]["error"]["message"] == "The engine sent no token for 1 s."
+            assert whole.result()["message"] == "The engine sent no token for 1 s."
+
+
+@pytest.mark.parametrize("logprobs", [False, True])
+def test_invalid_utf8_in_reasoning_with_no_tools_becomes_a_replacement_character(gateway, engine, logprobs, stream):
+    before = "<|channel|>analysis<|message|>Let me"
+    after = f" think{NEXT}<|channel|>final<|message|>Done.<|return|>"
+    engine.say(EndsInError(before, "Failed to parse input at pos 9: \ufffd"), after)
+    reply = gateway.chat(stream, logprobs=logprobs)
+    assert (reply["reasoning"], reply["content"]) == ("Let me\ufffd think", "Done.")
+
+
+def test_a_reply_that_llama_server_evicts_goes_on_there(gateway, engine):
+    full = "Context size has been exceeded."
+    engine.say(refusal(full, 500), EndsInError(ids(PARROT)[:15], full), Relay(PARROT))
+    assert gateway.chat(stream=True)["content"] == "A parrot \U0001f99c says STO hello."
 
 
 def test_llama_server_takes_over_at_the_start_of_a_split_character():
-
     half = place_after(PARROT, "A parrot") + 1
     rest = [{"tokens": [*tokenizer.encode("\U0001f99c!"), 200002], "stop": False, "tokens_predicted": 1}]
     frames = "".join(f"data: {json.dumps(frame)}\n\n" for frame in [*rest, {"stop": True, "tokens_predicted": 1}])
@@ -158,30 +244,3 @@ def test_engines_that_only_fail_sit_out_and_blame_one_request_at_most(fleet):
             engine.say(Replay("oops", 500))
         statuses = [gateway.post(messages=[{"role": "user", "content": str(n)}]).status_code for n in range(60)]
         assert statuses.count(200) >= 59 and max(fleet.asked()[:2]) <= 4
-
-
-def test_a_second_engine_that_never_speaks_ends_the_request(fleet):
-    with fleet.gateway("--stall-seconds", "0.1") as gateway:
-        fleet.say(Relay(PARROT, (15, "close"), (0, "stall")))
-        assert "sent no token" in gateway.error(502)["message"]
-
-
-def test_a_long_prompt_earns_patience_for_those_behind_it():
-    async def stalled(*prompts):
-        traffic = Traffic(SharedCounters().counter("load"), LoadGauge())
-        replies = [Reply(tokens, lambda _: True) for tokens in prompts]
-        for reply in replies:
-            reply.response = httpx.Response(200)
-            traffic.open(reply)
-        await traffic.cut_stalled(100, 30, True)
-        return [reply.is_stalled for reply in replies]
-
-    assert (asyncio.run(stalled(10)), asyncio.run(stalled(10, 80_000))) == ([True], [False, False])
-
-
-def test_an_engine_that_describes_itself_oddly_harms_no_other(engine):
-    with ScriptedEngine() as odd:
-        odd.pages["/v1/models"] = {"data": 5}
-        with Gateway("--backend", odd.url, "--backend", engine.url) as gateway:
-            wait_for(lambda: "unknown form" in gateway.log())
-            assert gateway.chat()["content"] == "Hello."

@@ -1,5 +1,6 @@
 """A real llama-server is killed in the middle of a reply, and another goes on with it."""
 
+import concurrent.futures
 import contextlib
 import http.server
 import json
@@ -88,6 +89,31 @@ def test_the_reply_survives_its_engine(scripted_gguf, fields, fatal_text, said, 
     assert (reply["reasoning"], reply["content"]) == ("Let me ponder", content)
     assert [json.loads(made["arguments"]) for made in reply["calls"]] == calls
     assert reply == unbroken
+
+
+@pytest.fixture(scope="module")
+def llama_as_it_comes(scripted_gguf):
+    """Four slots share one KV cache. It also guesses ahead from what the prompt holds."""
+    speculation = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", 2, "--spec-ngram-simple-size-m", 4)
+    llama = real_engines.llama(scripted_gguf, "-np", "-1", *map(str, speculation))
+    with llama as url, Gateway("--backend", url, "--workers", 2) as gateway:
+        yield gateway
+
+
+def test_prompts_that_fit_only_one_at_a_time_queue(llama_as_it_comes):
+    def ask(word):
+        messages = [{"role": "user", "content": f" {word}" * 2400}]
+        return llama_as_it_comes.chat(stream=word < "c", messages=messages)["content"]
+
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        assert list(threads.map(ask, "abcd")) == ["Hello from a tiny model!"] * 4
+
+
+def test_logprobs_that_speculative_decoding_leaves_out_are_refused_by_name(llama_as_it_comes):
+    messages = [{"role": "user", "content": "Repeat: Hello from a tiny model! Hello from a tiny model! Now you."}]
+    assert llama_as_it_comes.chat(messages=messages)["content"] == "Hello from a tiny model!"
+    error = llama_as_it_comes.error(400, messages=messages, logprobs=True)
+    assert error["param"] == "logprobs" and "--spec-type" in error["message"]
 
 
 @pytest.mark.parametrize("is_trusted", [False, True], ids=["apart", "trusted"])

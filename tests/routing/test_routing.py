@@ -1,10 +1,100 @@
-import concurrent.futures
+"""Which engine gets a request. Engines are checked, and time passes, only when a test says so."""
 
-from harness.engine import Say, ScriptedEngine
+import asyncio
+import functools
+from collections import Counter
+
+import pytest
+
+from gateway.config import Settings
+from gateway.core.caller import Caller
+from gateway.core.counters import SharedCounters
+from gateway.core.errors import EngineHungUp, EngineLost, EngineUnavailable, ModelNotFound, QuarantinedPrompt
+from gateway.core.token_ids import PackedIds
+from gateway.engines.traffic import Reply
+from gateway.routing.catalog import Catalog
+from gateway.routing.fleet import Fleet
+from gateway.routing.retry import Tries
+from gateway.routing.route import Route
+from harness.engine import ScriptedEngine
 from harness.gateway import Gateway, free_port, wait_for
 from harness.harmony import answer
+from tests.routing.clock import Clock
 
 SYSTEM = {"role": "system", "content": "One system prompt for all."}
+
+
+class Replica:
+    """The routing of one gateway process."""
+
+    def __init__(self, run, counters=None, **settings):
+        self.run, self.clock, self.counters = run, Clock(), counters or SharedCounters()
+        self.fleet = Fleet(Settings(**settings), self.counters, clock=self.clock)
+        self.catalog = Catalog(self.fleet, Settings(**settings))
+        self.check()
+
+    def check(self):
+        async def check_all():
+            await asyncio.gather(*(backend.check() for backend in self.fleet.backends))
+
+        self.run(check_all())
+
+    def pool(self, name=None):
+        return self.run(self.catalog.resolve(Caller(), name))
+
+    def request(self, key="", prompt=(1,)):
+        return Request(self.run, Route(self.pool(), "", PackedIds.of(prompt), key.encode))
+
+    def home(self, key):
+        request = self.request(key)
+        request.route.end(request.attempt)
+        return request.attempt.backend.url
+
+
+class Request:
+    """A request that is on an engine."""
+
+    def __init__(self, run, route):
+        self.run, self.route, self.tries = run, route, Tries()
+        self.attempt = run(route.begin(self.tries))
+
+    def answer(self):
+        self.tries = self.route.answered(self.attempt)
+        return self
+
+    def lose_engine(self, error=None):
+        try:
+            self.route.failed(self.attempt, error or EngineHungUp("Gone."), self.tries, gave_tokens=bool(error))
+        finally:
+            self.route.end(self.attempt)
+
+    def go_on(self):
+        self.attempt = self.run(self.route.begin(self.tries))
+        return self.attempt.backend
+
+
+@pytest.fixture
+def new_replica():
+    replicas = []
+
+    def new(**settings):
+        replicas.append(Replica(runner.run, **settings))
+        return replicas[-1]
+
+    with asyncio.Runner() as runner:
+        yield new
+        for replica in replicas:
+            runner.run(replica.fleet.aclose())
+
+
+@pytest.fixture
+def urls(fleet):
+    return [engine.url for engine in fleet.engines]
+
+
+@pytest.fixture
+def replica(new_replica, urls):
+    return new_replica(backend=urls)
 
 
 def conversation(number, turns=0):
@@ -18,12 +108,10 @@ def engine_for(fleet, gateway, **fields):
     return fleet.asked().index(1)
 
 
-def test_a_conversation_keeps_its_engine_on_every_replica(fleet, front):
-    with Gateway(*[flag for engine in reversed(fleet.engines) for flag in ("--backend", engine.url)]) as replica:
-        fleet.wait_until_up(replica)
-        first = [engine_for(fleet, front, messages=conversation(number)) for number in range(60)]
-        assert [engine_for(fleet, replica, messages=conversation(number, 2)) for number in range(60)] == first
-    assert set(first) == {0, 1, 2, 3}
+def test_a_conversation_keeps_its_engine(fleet, front):
+    first = [engine_for(fleet, front, messages=conversation(number)) for number in range(20)]
+    assert [engine_for(fleet, front, messages=conversation(number, 2)) for number in range(20)] == first
+    assert len(set(first)) > 1
 
 
 def test_the_cache_key_decides_in_both_dialects(fleet, front):
@@ -33,40 +121,114 @@ def test_the_cache_key_decides_in_both_dialects(fleet, front):
     assert chosen == {fleet.asked().index(1)}
 
 
-def test_an_unwell_engine_is_taken_out_and_brought_back(fleet, front):
-    homes = [engine_for(fleet, front, messages=conversation(number)) for number in range(20)]
-    fleet.engines[homes[0]].is_healthy = False
-    fleet.wait_until_up(front, 3)
-    for number, home in enumerate(homes):
-        assert (engine_for(fleet, front, messages=conversation(number)) == home) == (home != homes[0])
-    assert front.http.get("/ready").status_code == 200
-    fleet.engines[homes[0]].is_healthy = True
-    fleet.wait_until_up(front)
-    assert engine_for(fleet, front, messages=conversation(0)) == homes[0]
+def test_replicas_agree_on_a_conversations_engine(replica, new_replica, urls):
+    other = new_replica(backend=urls[::-1])
+    homes = [replica.home(str(number)) for number in range(100)]
+    assert homes == [other.home(str(number)) for number in range(100)] and set(homes) == set(urls)
 
 
-def test_an_overloaded_engine_spills_over(fleet, front):
-    fleet.say(Say(answer(" more" * 300), pace=0.01))
-    front.choices(stream=True, n=4)
-    assert sorted(fleet.asked()) == [0, 0, 0, 4]
-    fleet.say(Say(answer(" more" * 300), pace=0.01))
-    front.choices(stream=True, n=40)
-    assert 12 <= max(fleet.asked()) <= 17
+def test_an_unwell_engine_gives_up_only_its_own_conversations_and_gets_them_back(fleet, replica, urls):
+    def homes_when(is_healthy):
+        fleet.engines[0].is_healthy = is_healthy
+        replica.check()
+        return [replica.home(str(number)) for number in range(100)]
+
+    before, during, after = map(homes_when, (True, False, True))
+    assert [old == new for old, new in zip(before, during, strict=True)] == [old != urls[0] for old in before]
+    assert after == before
 
 
-def test_models_aliases_and_slots():
+@pytest.mark.parametrize(("slots", "requests", "loads"), [(None, 4, [4]), (None, 40, [17, 16, 7]), (3, 7, [3, 3, 1])])
+def test_an_overloaded_engine_spills_over(new_replica, urls, slots, requests, loads):
+    replica, used = new_replica(models={"m": {"backend": urls, "slots": slots}}), Counter()
+    for _ in range(requests):
+        backend = replica.request().attempt.backend
+        backend.traffic.load.add(1)
+        used[backend] += 1
+    assert list(used.values()) == loads
+
+
+def test_a_reply_that_has_lost_its_engine_avoids_one_that_has_fallen_silent(replica):
+    def second_engine():
+        replica.check()
+        request = replica.request().answer()
+        request.lose_engine(EngineLost("Killed."))
+        return request.go_on()
+
+    usual = second_engine()
+    usual.traffic.advance(1, passes_checks=True)
+    assert second_engine() is usual, "an idle engine is not silent"
+    usual.traffic.open(Reply(None, 10, tokens=5))
+    assert second_engine() is not usual
+
+
+def bring_two_engines_down(replica, neighbours):
+    """Neighbours, each of which `neighbours` starts on the same engine, lose it first. Returns the request's error."""
+    replica.check()
+    request = replica.request(prompt=[666])
+    with pytest.raises((EngineUnavailable, QuarantinedPrompt)) as raised:
+        while True:
+            for neighbour in neighbours():
+                neighbour.lose_engine()
+            request.lose_engine()
+            request.go_on()
+    return type(raised.value)
+
+
+def test_a_prompt_is_blamed_if_all_its_neighbours_had_tokens_and_stays_so_in_a_later_fleet(replica, new_replica, urls):
+    assert bring_two_engines_down(replica, lambda: [replica.request().answer() for _ in range(3)]) is QuarantinedPrompt
+    later = new_replica(backend=urls, counters=replica.counters)
+    with pytest.raises(QuarantinedPrompt, match="300 s more"):
+        later.request(prompt=[666])
+    later.clock.now += 300
+    later.request(prompt=[666])
+
+
+@pytest.mark.parametrize("is_served_between", [False, True])
+def test_among_other_new_prompts_it_is_blamed_only_if_its_retry_loses_an_engine_too(replica, is_served_between):
+    attempt = functools.partial(bring_two_engines_down, replica, lambda: [replica.request()])
+    assert attempt() is EngineUnavailable
+    if is_served_between:
+        replica.request(prompt=[666]).answer()
+    assert attempt() is (EngineUnavailable if is_served_between else QuarantinedPrompt)
+
+
+def test_a_fine_tune_is_never_answered_by_its_base_model(new_replica):
+    with ScriptedEngine(model="openai/gpt-oss-20b") as base, ScriptedEngine(model="acme/gpt-oss-20b") as tuned:
+        both, only_base = new_replica(backend=[base.url, tuned.url]), new_replica(backend=base.url)
+        assert [[backend.url for backend in pool.backends] for pool in both.fleet.pools()] == [[base.url], [tuned.url]]
+        assert only_base.pool("gpt-oss-20b").name == "openai/gpt-oss-20b"
+        for replica, name in ((both, "gpt-oss-20b"), (only_base, "acme/gpt-oss-20b")):
+            with pytest.raises(ModelNotFound):
+                replica.pool(name)
+        one = new_replica(backend=[base.url, tuned.url], model_name="one")
+        assert [(pool.name, len(pool.backends)) for pool in one.fleet.pools()] == [("one", 2)]
+
+
+@pytest.mark.parametrize("engines", [1, 2])
+def test_an_open_request_does_not_go_on_at_an_engine_that_came_back_with_another_model(new_replica, engines):
+    with ScriptedEngine() as a, ScriptedEngine() as b:
+        replica = new_replica(backend=[a.url, b.url][:engines])
+        request = replica.request().answer()
+        a.card["id"] = b.card["id"] = "acme/gpt-oss-20b"
+        replica.check()
+        with pytest.raises(EngineUnavailable):
+            request.go_on()
+
+
+def test_models_and_aliases():
     with ScriptedEngine(context=5000) as a, ScriptedEngine(model="other") as b, ScriptedEngine(context=9000) as c:
         config = f"""
             [models."gpt-oss-20b"]
             backend = ["{a.url}", "{b.url}"]
-            slots = 1
             [models."team/gpt-oss-120b"]
             aliases = ["large"]
             backend = "{c.url}"
             [models.absent]
             backend = "http://127.0.0.1:{free_port()}"
         """
-        with Gateway(config=config) as gateway, concurrent.futures.ThreadPoolExecutor() as pool:
+        with Gateway(config=config) as gateway:
+            wait_for(lambda: gateway.metric("engine_up") == 3)
             listed = {model.id: model.max_model_len for model in gateway.sdk.models.list()}
             assert listed == {"gpt-oss-20b": 5000, "team/gpt-oss-120b": 9000, "large": 9000}
             for name in ("large", "gpt-oss-120b"):
@@ -74,19 +236,12 @@ def test_models_aliases_and_slots():
             assert (len(a.requests), len(b.requests), len(c.requests)) == (0, 0, 2)
             assert "'gpt-oss-20b', 'team/gpt-oss-120b', 'large', 'absent'" in gateway.error(404, model="x")["message"]
             assert gateway.error(503, model="absent")["code"] == "engine_unavailable"
-            wait_for(lambda: gateway.metric("engine_up") == 3)
-            for engine in (a, b):
-                engine.say(Say(answer(" more" * 200), pace=0.01))
-            list(pool.map(lambda _: gateway.chat(stream=True), range(2)))
-            assert (a.requests[0]["model"], b.requests[0]["model"]) == ("gpt-oss-20b", "other")
+            wait_for(lambda: gateway.chat(prompt_cache_key=str(len(a.requests + b.requests))) and b.requests)
+            assert b.requests[0]["model"] == "other"
 
 
-def test_backends_that_name_different_models_are_not_mixed():
-    with ScriptedEngine(model="openai/gpt-oss-20b") as small, ScriptedEngine(model="gpt-oss-120b") as large:
-        with Gateway("--backend", small.url, "--backend", large.url) as gateway:
-            for number in range(8):
-                gateway.chat(model="gpt-oss-120b", messages=conversation(number))
-            assert (len(small.requests), len(large.requests)) == (0, 8)
-            assert [model.id for model in gateway.sdk.models.list()] == ["openai/gpt-oss-20b", "gpt-oss-120b"]
-        with Gateway("--backend", small.url, "--backend", large.url, "--model-name", "one") as gateway:
-            assert [model.id for model in gateway.sdk.models.list()] == ["one"]
+def test_a_key_that_names_a_model_that_no_engine_serves_gets_a_warning(engine):
+    config = '[keys.alice]\nkey = "alices-key"\nmodels = ["openai/gpt-oss-20b", "gpt-oss-2b"]'
+    with Gateway("--backend", engine.url, config=config) as gateway:
+        wait_for(lambda: "keys.alice.models names gpt-oss-2b, but the models are gpt-oss-20b." in gateway.log())
+        assert gateway.log().count("keys.alice") == 1

@@ -20,25 +20,19 @@ from gateway.harmony.renderer import Renderer
 
 # Less does not hold a coding agent's first few turns.
 _AGENT_CONTEXT = 32768
-_CONTEXT_FLAGS = {
-    "vllm": "--max-model-len",
-    "sglang": "--context-length",
-    "llamacpp": "--ctx-size (shared by -np slots)",
-}
-_CACHE_ADVICE = {
-    "vllm": "Start vLLM with --enable-prompt-tokens-details, and without --no-enable-prefix-caching.",
-    "sglang": "Start SGLang without --disable-radix-cache.",
-    "llamacpp": "Start llama-server with --swa-full, and without --no-cache-prompt.",
-}
 
 
 class Finding(Struct):
+    """A finding is one line of the doctor's report, with advice if something is amiss."""
+
     grade: Literal["ok", "warn", "FAIL"]
     text: str
     advice: str = ""
 
 
 class Probes:
+    """Puts the doctor's questions to one engine."""
+
     def __init__(self, engine: Engine, length_is_reported: bool) -> None:
         self._engine = engine
         self._length_is_reported = length_is_reported
@@ -68,7 +62,7 @@ class Probes:
             advice = "A cut prompt breaks Harmony. Turn truncation off (SGLang's --allow-auto-truncate)."
             return Finding("FAIL", f"the engine took a prompt longer than its {length} tokens", advice)
         if length < _AGENT_CONTEXT:
-            advice = f"Agents need {_AGENT_CONTEXT} or more. Raise {_CONTEXT_FLAGS[self._engine.kind]}."
+            advice = f"Agents need {_AGENT_CONTEXT} or more. Raise {self._engine.context_flag}."
             return Finding("warn", f"only {length} tokens", advice)
         return Finding("ok", f"{length} tokens")
 
@@ -78,7 +72,7 @@ class Probes:
         word = secrets.token_hex(4)
         grammar = await Grammars().text(self._engine, TurnShape(may_reason=False, format=ChoiceFormat((word,))))
         if grammar is None:
-            return Finding("FAIL", "this version holds a grammar back until the final channel", advice)
+            return Finding("FAIL", "this version can't hold a whole turn to a grammar", advice)
         # The bias keeps a preamble short.
         sampling = Sampling(temperature=0, logit_bias={END: 100})
         try:
@@ -98,11 +92,8 @@ class Probes:
         for _ in range(2):
             cached = (await self._generate(Generation(prompt, 1, Sampling()))).cached or 0
         text = f"{cached} of {prompt.count} tokens of a repeated prompt were cached"
-        return (
-            Finding("ok", text)
-            if cached > prompt.count // 2
-            else Finding("warn", text, _CACHE_ADVICE[self._engine.kind])
-        )
+        is_cached = cached > prompt.count // 2
+        return Finding("ok", text) if is_cached else Finding("warn", text, self._engine.cache_advice)
 
     async def _refuses(self, prompt: PackedIds) -> bool:
         try:

@@ -17,7 +17,7 @@ from gateway.harmony.framing import CallHeader
 from gateway.routing.backend import Backend
 from gateway.routing.catalog import Model
 from gateway.routing.fleet import Fleet
-from gateway.routing.pool import Pool, Quarantine
+from gateway.routing.pool import Pool
 from gateway.turn.service import TurnService
 
 
@@ -76,7 +76,7 @@ async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo
     totals: dict[tuple[str, str], int] = {}
     for header, grammar in itertools.product(typing.get_args(CallHeader), ("frame", "off")):
         setup = settings.model_copy(update={"call_header": header, "tool_grammar": grammar})
-        turns = TurnService(setup, Quarantine(), None, {})
+        turns = TurnService(setup, None, {})
         echo(f"  header {header:<16} grammar {grammar:<6}", nl=False)
         passed = []
         for _ in range(trials):

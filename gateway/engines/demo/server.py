@@ -15,7 +15,7 @@ from gateway.engines.demo.script import reply
 _CARD = {"id": "demo", "object": "model", "owned_by": "vllm", "max_model_len": 131072}
 _FIXED: dict[str, Any] = {"/v1/models": {"data": [_CARD]}, "/version": {"version": "0.36.0"}, "/health": {}}
 # Slow enough to see that it streams.
-_SECONDS_PER_TOKEN = 0.01
+_SECONDS_A_FRAME = 0.01
 # Each thread that encodes text costs memory.
 _ONE_THREAD = ThreadPoolExecutor(1)
 
@@ -23,7 +23,7 @@ _ONE_THREAD = ThreadPoolExecutor(1)
 class _Request(msgspec.Struct):
     prompt: list[int]
     max_tokens: int
-    stream: bool
+    stream_interval: int = 1
     logprobs: int | None = None
     structured_outputs: dict[str, str] = {}
 
@@ -51,14 +51,14 @@ async def _complete(request: web.Request) -> web.StreamResponse:
     ids = whole[: body.max_tokens]
     finish = "stop" if ids == whole else "length"
     usage = {"prompt_tokens": len(body.prompt), "completion_tokens": len(ids)}
-    if not body.stream:
-        return web.json_response({"choices": [_choice(body, ids, finish)], "usage": usage})
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)
-        for at, token in enumerate(ids, 1):
-            await response.write(_frame({"choices": [_choice(body, [token], finish if at == len(ids) else None)]}))
-            await asyncio.sleep(_SECONDS_PER_TOKEN)
+        for start in range(0, len(ids), body.stream_interval):
+            end = start + body.stream_interval
+            choice = _choice(body, ids[start:end], finish if end >= len(ids) else None)
+            await response.write(_frame({"choices": [choice]}))
+            await asyncio.sleep(_SECONDS_A_FRAME)
         await response.write(_frame({"choices": [], "usage": usage}) + b"data: [DONE]\n\n")
     return response
 

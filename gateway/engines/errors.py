@@ -1,0 +1,62 @@
+"""What an engine's error replies mean."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from gateway.core.errors import (
+    ContextOverflow,
+    EngineBusy,
+    EngineFailure,
+    EngineRefusal,
+    EngineStalled,
+    EngineUnavailable,
+    GatewayError,
+    InvalidText,
+)
+
+_OVERFLOW = re.compile("maximum context length|exceeds the available context size|maximum allowed length")
+
+
+class ReplyPaused(EngineStalled):
+    """One reply has stalled, while its engine goes on with others."""
+
+
+class ReplyEvicted(EngineBusy):
+    """The engine dropped a reply because several together had filled its KV cache. It can go on there."""
+
+
+def error_from(raw: bytes, status: int | None = None) -> GatewayError:
+    """Reads an error reply or, with no `status`, an error frame. Between them the engines use four shapes."""
+    body = as_object(raw) or {"message": raw.decode(errors="replace")}
+    details = body.get("error", body)
+    if not isinstance(details, dict):
+        details = {"message": details}
+    return engine_error(str(details.get("message") or details), status or details.get("code"))
+
+
+def engine_error(message: str, status: object) -> GatewayError:
+    message = message[:1000]
+    if status in (401, 403):
+        return EngineUnavailable("The engine refused the gateway's key; set the right one with --backend-key.")
+    if _OVERFLOW.search(message):
+        return ContextOverflow(message)
+    if message.startswith("Failed to parse input"):
+        # The rest of the message quotes the output.
+        return InvalidText("The engine gave up because the model keeps writing invalid UTF-8.")
+    if message.startswith("Context size has been exceeded"):
+        return ReplyEvicted("The engine's KV cache is full of other requests.")
+    if status in (400, 413, 422):
+        return EngineRefusal(f"The engine refused the request: {message}")
+    if status in (404, 429, 502, 503, 504):
+        refusal = EngineBusy if status in (429, 503) else EngineUnavailable
+        return refusal(f"The engine is not ready (status {status}): {message}")
+    return EngineFailure(f"The engine failed: {message}")
+
+
+def as_object(raw: bytes) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode(raw, type=dict[str, Any])
+    except ValueError:
+        return None

@@ -1,0 +1,125 @@
+"""A request's way through a pool: it picks an engine for each attempt, and acts on how the attempt ends."""
+
+import asyncio
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from gateway.core.errors import EngineBusy, EngineUnavailable, GatewayError, QuarantinedPrompt
+from gateway.core.token_ids import PackedIds
+from gateway.engines.base import Engine
+from gateway.routing.backend import Backend, any_answers
+from gateway.routing.pool import Pool, first_with_room
+from gateway.routing.quarantine import Cohort
+from gateway.routing.retry import Failure, RetryPolicy, Tries
+
+
+class Attempt(Struct):
+    """An attempt is one generation on one engine. Whoever gets it from `Route.begin` must pass it to `Route.end`."""
+
+    backend: Backend
+    engine: Engine
+    # Those that it is counted in, from the widest to the narrowest, each with what it gave on joining.
+    cohorts: list[tuple[Cohort, int]] = []
+    holds_others_back: bool = False
+
+
+class Route:
+    """A request's choices share one route."""
+
+    def __init__(self, pool: Pool, owner: str, prompt: PackedIds, affinity: Callable[[], bytes]) -> None:
+        """Raises if the prompt is in quarantine for its owner."""
+        self._pool = pool
+        self._owner, self._prompt = owner, prompt
+        self._backends = {backend.url: backend for backend in pool.ranked(affinity)}
+        self.has_choice = len(self._backends) > 1
+        self._quarantine = pool.quarantine if self.has_choice else None
+        is_suspect = bool(self._quarantine and self._quarantine.check(owner, prompt))
+        self._policy = RetryPolicy(list(self._backends), pool.timeouts, pool.clock, is_suspect=is_suspect)
+        self._one_at_a_time = asyncio.Lock()
+
+    async def begin(self, tries: Tries) -> Attempt:
+        """Until one choice has had a token the others wait, since the prompt may be one that brings engines down."""
+        policy = self._policy
+        if not self.has_choice:
+            return Attempt(*await self._pick(tries))
+        await self._one_at_a_time.acquire()
+        is_first = not policy.has_had_token
+        if not is_first:
+            self._one_at_a_time.release()
+        try:
+            attempt = Attempt(*await self._pick(tries), holds_others_back=is_first)
+        except BaseException:
+            if is_first:
+                self._one_at_a_time.release()
+            raise
+        cohorts = attempt.backend.cohorts[: 1 + is_first + policy.is_suspect]
+        attempt.cohorts = [(cohort, cohort.join()) for cohort in cohorts]
+        return attempt
+
+    def answered(self, attempt: Attempt) -> Tries:
+        """The engine has taken the request. Returns the choice's fresh record."""
+        if self._policy.is_suspect and self._quarantine:
+            self._quarantine.remove(self._owner, self._prompt)
+        self._policy.has_had_token, self._policy.is_suspect = True, False
+        attempt.backend.health.errors_in_a_row = 0
+        self.end(attempt, cohorts_kept=1)
+        return Tries(attempt.backend.url, has_begun=True)
+
+    def failed(self, attempt: Attempt, error: GatewayError, tries: Tries, *, gave_tokens: bool) -> float:
+        """Returns the seconds to wait before the next attempt. Raises the request's error if there is to be none."""
+        backend, policy = attempt.backend, self._policy
+        alone = [cohort.fail(mark) for cohort, mark in attempt.cohorts if not isinstance(error, EngineBusy)]
+        failure = Failure(backend.url, error, gave_tokens, any(alone[-1:]), backend.health.errors_in_a_row > 0)
+        backend.record_failure(error, counts_as_error=self.has_choice and not gave_tokens)
+        try:
+            return policy.pause_after(failure, tries)
+        except GatewayError:
+            is_blamed = isinstance(policy.verdict, QuarantinedPrompt)
+            if self._quarantine and policy.verdict and (is_blamed or not policy.has_had_token):
+                self._quarantine.add(self._owner, self._prompt, refuse=is_blamed)
+            raise
+
+    def end(self, attempt: Attempt, cohorts_kept: int = 0) -> None:
+        while len(attempt.cohorts) > cohorts_kept:
+            attempt.cohorts.pop()[0].leave()
+        if attempt.holds_others_back:
+            attempt.holds_others_back = False
+            self._one_at_a_time.release()
+
+    def may_move(self, backend: Backend, gave_tokens: bool) -> bool:
+        """Whether a reply that is silent on `backend` would get another engine."""
+        others = (self._backends[url] for url in self._policy.candidates(Tries()) if url != backend.url)
+        return self._policy.may_move(gave_tokens=gave_tokens) and any(other.is_up for other in others)
+
+    async def _pick(self, tries: Tries) -> tuple[Backend, Engine]:
+        if self._policy.verdict:
+            raise self._policy.verdict
+        while True:
+            try:
+                backend = await self._best(tries) if self.has_choice else self._pool.backends[0]
+                engine = await backend.engine()
+                if not self._has_left_pool(backend):
+                    tries.engine = backend.url
+                    return backend, engine
+                raise EngineUnavailable(f"The engine at {backend.url} now serves {engine.description.model!r}.")
+            except EngineUnavailable as error:
+                await asyncio.sleep(self._policy.pause_with_no_engine(error, tries))
+
+    async def _best(self, tries: Tries) -> Backend:
+        left = [self._backends[url] for url in self._policy.candidates(tries)]
+        if not (left := [backend for backend in left if not self._has_left_pool(backend)]):
+            raise EngineUnavailable("Every engine of the model has failed during this request.")
+        if (previous := self._backends.get(tries.engine or "")) and previous in left and previous.is_up:
+            return previous
+        if not any(backend.current for backend in left):
+            await any_answers(left)
+        fit = [each for each in left if each.is_up] or [each for each in left if each.current] or left
+        if self._policy.has_left_an_engine:
+            # It has few moves left, and must not spend one on an engine that is about to stall.
+            fit = [each for each in fit if not each.traffic.has_fallen_silent()] or fit
+        return first_with_room(fit)
+
+    def _has_left_pool(self, backend: Backend) -> bool:
+        engine = backend.current
+        return self._pool.is_discovered and engine is not None and engine.description.model != self._pool.name
