@@ -31,10 +31,13 @@ class Repair(StrEnum):
     GARBLED_RECIPIENT = auto()
     UNKNOWN_RECIPIENT = auto()
     LOST_RECIPIENT = auto()
+    ANSWER_ON_COMMENTARY = auto()
     EMPTY_ARGUMENTS = auto()
+    MARKER_IN_STRING = auto()
     STRAY_TOKEN = auto()
     INVALID_UTF8 = auto()
     EMPTY_TURN = auto()
+    REASONING_LOOP = auto()
 
 
 REPAIR_NOTES = {
@@ -44,14 +47,17 @@ REPAIR_NOTES = {
     Repair.MISSING_MESSAGE_MARKER: "There was no <|message|>; the text is taken from the header.",
     Repair.TEXT_IN_HEADER: "Words strayed into a header; they count as reasoning.",
     Repair.UNKNOWN_CHANNEL: "The channel was missing or unknown; the text is the answer if it ends the turn.",
-    Repair.GARBLED_CHANNEL: "The channel was misplaced, repeated or followed by junk; the last one counts.",
-    Repair.GARBLED_RECIPIENT: "The recipient was repeated, run together or lacked 'functions.'; it is one call.",
+    Repair.GARBLED_CHANNEL: "The channel was misplaced, repeated or not cleanly named; the last one counts.",
+    Repair.GARBLED_RECIPIENT: "The recipient was misplaced, repeated or not cleanly written; it is one call.",
     Repair.UNKNOWN_RECIPIENT: "The recipient is no tool on offer; the text counts as reasoning.",
     Repair.LOST_RECIPIENT: "It looks like a call but names no recipient; the text counts as reasoning.",
+    Repair.ANSWER_ON_COMMENTARY: "Commentary held JSON or was addressed to 'final'; it can be the answer.",
     Repair.EMPTY_ARGUMENTS: "A call had no arguments; they become {}.",
+    Repair.MARKER_IN_STRING: "A special token stood inside a JSON string; it is spelled out there.",
     Repair.STRAY_TOKEN: "A special token had no meaning in its place; it is skipped.",
     Repair.INVALID_UTF8: "Some bytes were not UTF-8; they become U+FFFD.",
     Repair.EMPTY_TURN: "The model stopped with no answer or call; the turn is continued.",
+    Repair.REASONING_LOOP: "The reasoning kept repeating itself; it is ended, and the model must call or answer.",
 }
 
 

@@ -1,4 +1,4 @@
-"""The model's ids as events. Structure comes from ids alone, and no input makes it raise.
+"""Turns the model's ids into events. Structure comes from ids alone, and no input makes it raise.
 
 How the ids are cut into batches changes only how the text is cut into events.
 """
@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 
 from gateway.core.events import Event, Kind, Opened, Repair, Text
 from gateway.harmony import tokenizer
-from gateway.harmony.header import Header, is_from_another_role, read_header, read_headless
-from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS
+from gateway.harmony.header import Header, Segment, is_from_another_role, read_header, read_headless
+from gateway.harmony.json_text import JsonText
+from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOPS, spelling
 
 _FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
 
@@ -18,8 +19,8 @@ class Parser:
     """Reads one turn, from just after the prompt's `<|start|>assistant`. Only it writes its public fields.
 
     `functions` are the tools that may be called, and `raw_functions` those whose input is not JSON. With
-    `hide_preambles`, a preamble counts as reasoning. With `one_call`, a second call ends the turn. After a
-    call to one of `hosted` it is done, until it is resumed.
+    `hide_preambles`, a preamble counts as reasoning. With `json_answer`, the answer is JSON. With `one_call`, a second
+    call ends the turn. After a call to one of `hosted` it is done, until it is resumed.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class Parser:
         *,
         raw_functions: Collection[str] = (),
         hide_preambles: bool = False,
+        json_answer: bool = False,
         one_call: bool = False,
         hosted: Collection[str] = (),
         may_call_hosted: bool = True,
@@ -35,6 +37,8 @@ class Parser:
         self._functions = functions
         self._raw_functions = raw_functions
         self._hide_preambles = hide_preambles
+        self._json_answer = json_answer
+        self._is_constrained = False
         self._one_call = one_call
         self._hosted = hosted
         self._may_call_hosted = may_call_hosted
@@ -57,8 +61,10 @@ class Parser:
         self._unlabelled_tokens = 0
         self._inside_reasoning = False
         self._role_is_implied = True
+        self._has_called = False
         # The start of a character whose other bytes are still to come.
         self.partial = b""
+        self._kind: Kind | None = None
         self._begin_body(None)
 
     @property
@@ -87,8 +93,13 @@ class Parser:
             if run:
                 self._take_run(run)
                 run = []
-            self._take_marker(token)
-            self.position += 1
+            in_string = self._header is None and self._json is not None and self._json.in_string
+            if in_string and self._is_constrained and token not in STOPS:
+                self.note(Repair.MARKER_IN_STRING)
+                self._take_run([spelling(token).encode()])
+            else:
+                self._take_marker(token)
+                self.position += 1
         if run:
             self._take_run(run)
         return events
@@ -117,6 +128,13 @@ class Parser:
         """Goes on inside the open body, as if it ended at `position` with its last whole character."""
         self.partial, self.position = b"", position
 
+    def set_constrained(self, is_constrained: bool) -> None:
+        """Says whether a grammar governs the ids that come next.
+
+        Engines match a marker by its spelling, so under a grammar one inside a JSON string is a part of that string.
+        """
+        self._is_constrained = is_constrained
+
     def note(self, repair: Repair) -> None:
         self.repairs.append((self.position, repair))
 
@@ -127,10 +145,12 @@ class Parser:
             self._header[-1][1].extend(data)
             self._unlabelled_tokens += len(run)
             return
-        if self._kind is Kind.REASONING:
-            self.reasoning_tokens += len(run)
-        elif self._kind is None:
+        if self._is_new_commentary:
+            self._settle_commentary(data)
+        if self._kind is None or self._is_new_commentary:
             self._unlabelled_tokens += len(run)
+        elif self._kind is Kind.REASONING:
+            self.reasoning_tokens += len(run)
         data = self.partial + data
         text, used = utf_8_decode(data, "replace", False)
         self.partial = data[used:]
@@ -138,6 +158,18 @@ class Parser:
             if "\ufffd" in text and text.count("\ufffd") > data.count("\ufffd".encode()):
                 self.note(Repair.INVALID_UTF8)
             self._write(text)
+
+    def _settle_commentary(self, data: bytes) -> None:
+        """JSON on commentary is no preamble, and only its first character may show that."""
+        first = data.lstrip()[:1]
+        self._is_new_commentary = not first
+        if first == b"{" and self._functions:
+            self.note(Repair.LOST_RECIPIENT)
+            self._kind = Kind.REASONING
+        elif first in (b"{", b"[") and self._json_answer and not self._functions:
+            # It is the answer, unless another follows.
+            self.note(Repair.ANSWER_ON_COMMENTARY)
+            self._kind = None
 
     def _take_marker(self, marker: int) -> None:
         if marker in STOPS:
@@ -166,12 +198,15 @@ class Parser:
         else:
             self.note(Repair.STRAY_TOKEN)
 
-    def _segments(self) -> list[tuple[int, str]]:
+    def _segments(self) -> list[Segment]:
         return [(marker, text.decode(errors="replace")) for marker, text in self._header or ()]
+
+    def _is_from_another_role(self, segments: list[Segment]) -> bool:
+        return is_from_another_role(segments, uncalled=() if self._has_called else self._functions)
 
     def _open_message(self) -> None:
         segments = self._segments()
-        if is_from_another_role(segments):
+        if self._is_from_another_role(segments):
             self.note(Repair.FOREIGN_ROLE)
             self.done = True
             return
@@ -195,9 +230,10 @@ class Parser:
         if kind is Kind.CALL and self._is_barred(header.function):
             self.note(Repair.UNKNOWN_RECIPIENT)
             kind = Kind.REASONING
-        self._begin_body(kind)
+        self._begin_body(kind, header.function)
+        self._is_new_commentary = header.kind is Kind.PREAMBLE
         if kind is Kind.CALL:
-            self._is_raw = header.function in self._raw_functions
+            self._has_called = True
             if self._one_call and self.calls:
                 self.done = True
                 return
@@ -215,15 +251,23 @@ class Parser:
         # A client that has declared no tool expects no call.
         return len(self._hosted) == len(self._functions)
 
-    def _begin_body(self, kind: Kind | None) -> None:
+    def _begin_body(self, kind: Kind | None, function: str = "") -> None:
         self._kind = kind
-        self._is_raw = False
+        is_json = (
+            function not in self._raw_functions if kind is Kind.CALL else kind is Kind.ANSWER and self._json_answer
+        )
+        self._json = JsonText() if is_json else None
+        self._is_new_commentary = False
         self._blank = True
         self.partial = b""
         # An unlabelled body, or the white space that a body begins with.
         self._held: list[str] = []
 
     def _write(self, text: str) -> None:
+        if text := self._json.take(text) if self._json else text:
+            self._show(text)
+
+    def _show(self, text: str) -> None:
         kind = self._kind
         if kind is None or (self._blank and kind is not Kind.CALL and text.isspace()):
             self._held.append(text)
@@ -247,9 +291,10 @@ class Parser:
             text = "".join(self._held)
             # After a call, or closed like one, it is more likely arguments.
             self._begin_body(Kind.ANSWER if ends_turn and may_answer and not self.calls else Kind.REASONING)
-            if text:
-                self._write(text)
-        if self._kind is Kind.CALL and self._blank and not cut and not self._is_raw:
+            self._write(text)
+        if self._json and (rest := self._json.flush()):
+            self._show(rest)
+        if self._kind is Kind.CALL and self._blank and not cut and self._json:
             self.note(Repair.EMPTY_ARGUMENTS)
             self._write("{}")
         if self._kind is Kind.REASONING:
@@ -264,7 +309,7 @@ class Parser:
         """Finds a message in a header that never reached `<|message|>`. False if there is none."""
         if self._unlabelled_tokens:
             segments = self._segments()
-            if segments[0][0] == START and is_from_another_role(segments):
+            if segments[0][0] == START and self._is_from_another_role(segments):
                 self.note(Repair.FOREIGN_ROLE)
                 self.done = True
                 return False

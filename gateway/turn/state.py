@@ -11,6 +11,7 @@ from enum import Enum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.core.conversation import JsonFormat
 from gateway.core.events import Event, Finished, FinishReason, Kind, Opened, Repair, Usage
 from gateway.core.object_ids import new_id
 from gateway.core.output import Output, OutputMessage
@@ -67,6 +68,7 @@ class TurnState:
             plan.functions,
             raw_functions=[tool.name for tool in shape.tools if tool.raw],
             hide_preambles=shape.format is not None,
+            json_answer=isinstance(shape.format, JsonFormat),
             one_call=not shape.parallel,
             hosted=plan.hosted,
             may_call_hosted=options.max_tool_calls > 0,
@@ -124,6 +126,7 @@ class TurnState:
         plan, ids = self._plan, self.log.ids
         self._is_first_generation = not self.usage.completion
         prompt = PackedIds.join([plan.prompt, PackedIds.of(ids)]) if ids else plan.prompt
+        self._parser.set_constrained(self._grammar is not None)
         needs_grammar = plan.constraints is not None
         return TokenRequest(prompt, self._room(), self._sampling, self._grammar, needs_grammar)
 

@@ -154,3 +154,10 @@ def test_under_load_tokens_share_chunks_and_none_is_lost(gateway, engine):
     text = " ".join(map(str, range(100)))
     engine.say(Say(answer(text), pace=0.002))
     assert [choice["content"] for choice in gateway.choices(stream=True, n=40)[0]] == [text] * 40
+
+
+def test_a_marker_that_a_grammar_admits_in_a_json_string_stays_in_it(gateway, engine, stream):
+    text = '{"city":"a<|end|><|start|>b<|message|>c"}'
+    engine.say(call("f", text), answer(text))
+    assert gateway.chat(stream, tools=[tool("f")])["calls"] == [{"name": "f", "arguments": text}]
+    assert gateway.chat(stream, response_format={"type": "json_object"})["content"] == text
