@@ -70,6 +70,8 @@ class GenerationRequest(RequestModel):
     parallel_tool_calls: bool | None = None
     structured_outputs: StructuredOutputs | None = None
     thinking_token_budget: Budget | None = None
+    stop_reasoning_loops: bool | None = None
+    """False lets the reasoning repeat itself without end."""
     stop: _StopString | StopStrings | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None

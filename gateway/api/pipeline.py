@@ -2,9 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from gateway.api.dialect import Dialect, Lowered, ReplyT, RequestT
 from gateway.api.refusals import refuse_unsupported
 from gateway.core.context import RequestContext
+from gateway.core.effort import with_stated_effort
 from gateway.limits.admission import Admission
 from gateway.routing.catalog import Model
 from gateway.turn.planner import Preview
@@ -39,4 +42,10 @@ class Pipeline:
     ) -> tuple[Lowered[ReplyT], Model]:
         refuse_unsupported(request)
         lowered = await dialect.lower(request, context)
+        # These two mean the same in every dialect.
+        lowered = replace(
+            lowered,
+            conversation=with_stated_effort(lowered.conversation),
+            options=replace(lowered.options, stop_reasoning_loops=request.stop_reasoning_loops),
+        )
         return lowered, await self._find_model(context, request.model)

@@ -109,6 +109,8 @@ class Settings(BaseSettings):
     """Reasoning tokens after which the model must act or answer, for requests that name no budget."""
     restore_reasoning: bool = True
     """Store the reasoning before each call, encrypted, and put it back for clients that drop it."""
+    stop_reasoning_loops: bool = True
+    """End reasoning that repeats itself exactly, for requests that do not say."""
     reasoning_field: Literal["reasoning", "reasoning_content"] = "reasoning"
     """Field of a Chat reply that holds the reasoning."""
     reasoning_events: Literal["openai", "open-responses"] = "openai"

@@ -55,6 +55,8 @@ class TurnOptions(Struct, frozen=True):
     max_tokens: int | None = None
     # None leaves it to the settings, and -1 is no budget.
     reasoning_budget: int | None = None
+    # None leaves it to the settings.
+    stop_reasoning_loops: bool | None = None
     stop: tuple[str, ...] = ()
     # Drops old turns from a prompt that does not fit.
     truncate: bool = False

@@ -135,8 +135,13 @@ class Planner:
 
     def _with_defaults(self, options: TurnOptions) -> TurnOptions:
         budget = self._settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
-        keeps_reasoning = options.keeps_reasoning and self._settings.restore_reasoning
-        return replace(options, reasoning_budget=None if budget == -1 else budget, keeps_reasoning=keeps_reasoning)
+        stops_loops = options.stop_reasoning_loops
+        return replace(
+            options,
+            reasoning_budget=None if budget == -1 else budget,
+            stop_reasoning_loops=self._settings.stop_reasoning_loops if stops_loops is None else stops_loops,
+            keeps_reasoning=options.keeps_reasoning and self._settings.restore_reasoning,
+        )
 
     def _entry(self, conversation: Conversation, options: TurnOptions) -> EntryPoint:
         thinks = (conversation.effort or self._settings.reasoning_effort) != "none" and options.reasoning_budget != 0

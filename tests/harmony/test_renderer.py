@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from openai_harmony import Author, Message, Role
 
 from gateway.core.conversation import AssistantText, Call, Conversation, Instruction, Reasoning, Result, Tool, UserText
+from gateway.core.effort import with_stated_effort
 from gateway.harmony import tokenizer
-from gateway.harmony.effort import with_stated_effort
 from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
 from harness.harmony import library

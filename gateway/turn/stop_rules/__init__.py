@@ -2,9 +2,11 @@
 
 from gateway.turn.stop_rules.base import StopRule
 from gateway.turn.stop_rules.budget import ReasoningBudget
+from gateway.turn.stop_rules.loops import ReasoningLoop
 from gateway.turn.stop_rules.strings import StopStrings
 
 STOP_RULES: tuple[type[StopRule], ...] = (
     StopStrings,
     ReasoningBudget,
+    ReasoningLoop,
 )

@@ -8,7 +8,7 @@ from gateway.core.options import TurnOptions
 from gateway.core.token_log import TokenLog
 from gateway.harmony.parser import Parser
 from gateway.turn.stop_rules.base import Stop, StopRule
-from gateway.turn.stops import StopMatcher
+from gateway.turn.stop_rules.matcher import StopMatcher
 
 
 class StopStrings(StopRule):

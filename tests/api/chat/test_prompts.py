@@ -97,3 +97,11 @@ def test_settings_shape_the_prompt_and_reply(engine):
         assert message["reasoning_content"] == "Let me think." and "reasoning" not in message
         gateway.chat(stream=True)
         assert engine.requests[-1]["stream_interval"] == 4
+
+
+@pytest.mark.parametrize(("requested", "effort"), [(None, "high"), ("low", "low")])
+def test_an_effort_in_the_system_prompt_is_a_default(gateway, engine, requested, effort):
+    messages = [{"role": "system", "content": "Be kind.\nReasoning: high"}, {"role": "user", "content": "Hello"}]
+    gateway.chat(messages=messages, reasoning_effort=requested)
+    assert [line for line in engine.prompt().splitlines() if "Reasoning:" in line] == [f"Reasoning: {effort}"]
+    assert "Be kind.<|end|>" in engine.prompt()
