@@ -53,7 +53,7 @@ class StructuredOutputs(RequestModel):
 
     model_config = ConfigDict(extra="allow")
 
-    json_: Json | Annotated[str, Field(max_length=bounds.BODY_COMMAS)] | None = Field(None, alias="json")
+    json_: Json | Annotated[str, Field(max_length=bounds.BODY_VALUES)] | None = Field(None, alias="json")
     json_object: bool | None = None
     regex: Annotated[str, Field(min_length=1)] | None = None
     choice: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)] | None = None

@@ -1,8 +1,8 @@
 """What one request may bring. docs/errors.md lists these for users."""
 
 BODY_BYTES = 32 * 2**20
-# Parsing costs by the value, not by the byte, and a comma stands between any two values.
-BODY_COMMAS = 250_000
+# Parsing costs by the value, not by the byte.
+BODY_VALUES = 250_000
 MESSAGES = 20_000
 TOOLS = 1024
 NAME_CHARS = 256

@@ -130,3 +130,8 @@ async def _merged(streams: Sequence[AsyncGenerator[T]]) -> AsyncGenerator[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def off_loop_if(is_slow: bool, work: Callable[[], T]) -> T:
+    """Runs slow work on a thread. For quick work, the handover would cost more than the work."""
+    return await asyncio.to_thread(work) if is_slow else work()

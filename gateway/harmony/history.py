@@ -103,6 +103,7 @@ class _History:
     def add_call(self, at: int, call: Call) -> None:
         if self._results or self._asides:
             self.end_round()
+        call = call if call.name else replace(call, name=_UNKNOWN_TOOL)
         self._index.add(at, call)
         self._calls.append(HarmonyMessage("call", call.arguments, call.name, call.is_json, False, call.is_builtin))
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from gateway.api.body import QUICK_MESSAGES
 from gateway.api.chat import legacy
 from gateway.api.chat.lowering import conversation_of, options_of, tools_of
 from gateway.api.chat.reply import ChatReply, ChatStyle
@@ -10,6 +11,7 @@ from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
 from gateway.config import Settings
 from gateway.core.context import RequestContext
+from gateway.core.tasks import off_loop_if
 
 
 class ChatDialect:
@@ -24,6 +26,9 @@ class ChatDialect:
         self._reasoning_field = settings.reasoning_field
 
     async def lower(self, request: ChatRequest, context: RequestContext) -> Lowered[ChatReply]:
+        return await off_loop_if(len(request.messages) > QUICK_MESSAGES, partial(self._lower, request))
+
+    def _lower(self, request: ChatRequest) -> Lowered[ChatReply]:
         reply_type = legacy.LegacyReply if request.functions else ChatReply
         legacy.upgrade(request)
         tools = tools_of(request)

@@ -1,6 +1,5 @@
 """The older `functions` form. A request is rewritten to `tools` on the way in, and its reply back on the way out."""
 
-from gateway.api.body import required
 from gateway.api.chat.deltas import Choice
 from gateway.api.chat.reply import ChatReply
 from gateway.api.chat.request import ChatRequest, ChatTool, FunctionName, NamedTool, ToolCall
@@ -18,11 +17,11 @@ def upgrade(request: ChatRequest) -> None:
     if (choice := request.function_call) and not request.tool_choice:
         request.tool_choice = NamedTool(function=choice) if isinstance(choice, FunctionName) else choice
     # The older form has no call ids, so a function's name stands for one.
-    for at, message in enumerate(request.messages):
+    for message in request.messages:
         if call := message.function_call:
             message.tool_calls = [*(message.tool_calls or ()), ToolCall(id=f"function {call.name}", function=call)]
         elif message.role == "function":
-            message.role, message.tool_call_id = "tool", f"function {required(message.name, f'messages[{at}].name')}"
+            message.role, message.tool_call_id = "tool", f"function {message.name}"
 
 
 class LegacyReply(ChatReply):

@@ -1,84 +1,88 @@
-"""Chat messages as conversation items."""
+"""Chat messages as conversation items. Whatever a client has left in a history is shown as well as it can be."""
 
 from collections.abc import Iterator
 
-import msgspec
-
 from gateway.api import attachments
-from gateway.api.body import missing, required
-from gateway.api.chat.request import ContentPart, FunctionCall, Message
+from gateway.api.attachments import as_text
+from gateway.api.body import missing
+from gateway.api.chat.request import ContentPart, Message
 from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
-from gateway.core.errors import InvalidRequest
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_REASONING_PARTS = ("thinking", "reasoning")
+_REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
+_CALL_PARTS = ("tool_call", "tool_use", "tool-call")
+_RESULT_PART = "tool_result"
 
 
 def items_of(messages: list[Message]) -> list[Item]:
+    if messages[-1].content is None and messages[-1].role in ("user", "system", "developer"):
+        raise missing(f"messages[{len(messages) - 1}].content")
     items: list[Item] = []
-    for at, message in enumerate(messages):
-        text = message.content if isinstance(message.content, str) else _text_of(message, at)
+    for message in messages:
+        text, parts = _text_of(message.content), _parts_of(message.content)
         if message.role == "assistant":
-            items += _assistant_items(message, text, at)
+            items += _assistant_items(message, text, parts)
         elif message.role == "tool":
-            items.append(Result(required(message.tool_call_id, f"messages[{at}].tool_call_id"), text))
-        elif message.content is None:
-            raise missing(f"messages[{at}].content")
+            texts = (
+                [text, *(_text_of(part.content) for part in parts if part.type == _RESULT_PART)] if parts else [text]
+            )
+            items.append(Result(message.tool_call_id or "", "\n".join(filter(None, texts)), message.name))
         elif message.role == "user":
-            items.append(UserText(text, message.name))
+            results = [Result(part.id or "", _text_of(part.content)) for part in parts if part.type == _RESULT_PART]
+            items += results if results and not text else [*results, UserText(text, message.name)]
         else:
             items.append(Instruction(f"{message.name}: {text}" if message.name else text))
     return items
 
 
-def _assistant_items(message: Message, text: str, at: int) -> Iterator[Item]:
-    if reasoning := message.reasoning or message.reasoning_content or _reasoning_parts(message):
+def _assistant_items(message: Message, text: str, parts: list[ContentPart]) -> Iterator[Item]:
+    if reasoning := message.reasoning or message.reasoning_content or _other_reasoning(message, parts):
         yield Reasoning(reasoning)
     text = text or message.refusal or ""
     if text.strip():
         yield AssistantText(text, message.name)
-    for index, call in enumerate(message.tool_calls or ()):
+    for call in message.tool_calls or ():
         if call.custom:
-            yield Call(call.id or "", call.custom.name, call.custom.input or "", is_json=False)
+            yield Call(call.id or "", call.custom.name or "", as_text(call.custom.input), is_json=False)
         elif call.function:
-            yield _call(call.id or "", call.function)
-        else:
-            raise missing(f"messages[{at}].tool_calls[{index}].function")
+            yield Call(call.id or "", call.function.name or "", as_text(call.function.arguments) or "{}")
+    # Beside `tool_calls`, such parts only repeat them.
+    for part in () if message.tool_calls else parts:
+        if part.type in _CALL_PARTS:
+            yield Call(part.id or "", part.name or "", as_text(part.input) or "{}")
 
 
-def _call(call_id: str, function: FunctionCall) -> Call:
-    arguments = function.arguments or "{}"
-    return Call(
-        call_id, function.name, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-    )
+def _other_reasoning(message: Message, parts: list[ContentPart]) -> str:
+    """The details of a streamed reply are its deltas, and so are joined with nothing between them."""
+    thoughts = [
+        part.thinking or part.reasoning or as_text(part.text) for part in parts if part.type in _REASONING_PARTS
+    ]
+    return "\n".join(filter(None, thoughts)) or "".join(each.text or "" for each in message.reasoning_details or ())
 
 
-def _reasoning_parts(message: Message) -> str:
-    if not isinstance(message.content, list):
+def _parts_of(content: object) -> list[ContentPart]:
+    return [part for part in content if isinstance(part, ContentPart)] if isinstance(content, list) else []
+
+
+def _text_of(content: object) -> str:
+    if isinstance(content, list) and all(isinstance(part, ContentPart | str) for part in content):
+        return "\n".join(filter(None, [part if isinstance(part, str) else _part_text(part) for part in content]))
+    return as_text(content)
+
+
+def _part_text(part: ContentPart) -> str:
+    if part.type is None and part.text is None:
+        # A tool returned a list of objects, and its client passed that on as it was.
+        return as_text(part.model_dump(exclude_unset=True))
+    if part.type is None or part.type in _TEXT_PARTS:
+        return as_text(part.text)
+    if part.type == "refusal":
+        return part.refusal or ""
+    if part.type in attachments.MEDIA_PARTS:
+        return attachments.unreadable(attachments.MEDIA_PARTS[part.type])
+    if part.type == "file":
+        file = part.file
+        return attachments.file_text(file.filename, file.file_data) if file else attachments.unreadable("file")
+    if part.type in (*_REASONING_PARTS, *_CALL_PARTS, _RESULT_PART):
         return ""
-    parts = [part for part in message.content if isinstance(part, ContentPart) and part.type in _REASONING_PARTS]
-    return "\n".join(filter(None, (part.thinking or part.reasoning or part.text for part in parts)))
-
-
-def _text_of(message: Message, at: int) -> str:
-    texts = []
-    for index, part in enumerate(message.content or ()):
-        if isinstance(part, str):
-            texts.append(part)
-        elif part.type in _TEXT_PARTS:
-            texts.append(required(part.text, f"messages[{at}].content[{index}].text"))
-        elif part.type == "refusal":
-            texts.append(part.refusal or "")
-        elif part.type in attachments.MEDIA_PARTS:
-            texts.append(attachments.unreadable(attachments.MEDIA_PARTS[part.type]))
-        elif part.type == "file":
-            file = part.file
-            texts.append(
-                attachments.file_text(file.filename, file.file_data) if file else attachments.unreadable("file")
-            )
-        elif part.type not in _REASONING_PARTS or message.role != "assistant":
-            param = f"messages[{at}].content[{index}].type"
-            raise InvalidRequest(
-                f"Invalid value for '{param}': {part.type[:100]!r} is no known kind of part.", param=param
-            )
-    return "\n".join(filter(None, texts))
+    return attachments.unknown_part(part.type, part.text, _text_of(part.content))

@@ -1,10 +1,10 @@
 """The body of a Chat Completions request."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, model_validator
 
-from gateway.api.body import RequestModel
+from gateway.api.body import HistoryModel, Lenient, RequestModel
 from gateway.api.fields import (
     Budget,
     EffortName,
@@ -24,43 +24,70 @@ class File(RequestModel):
     file_data: str | None = None
 
 
-class ContentPart(RequestModel):
+class ContentPart(HistoryModel):
     """Images, audio and binary files reach the model as a note that they could not be read."""
 
-    type: str = "text"
-    text: str | None = None
-    refusal: str | None = None
-    thinking: str | None = None
-    reasoning: str | None = None
-    file: File | None = None
+    model_config = ConfigDict(extra="allow")
+
+    type: Lenient[str] = None
+    text: Any = None
+    refusal: Lenient[str] = None
+    thinking: Lenient[str] = None
+    reasoning: Lenient[str] = None
+    file: Lenient[File] = None
+    # Of a call or its result, which some clients put among the parts.
+    id: Lenient[str] = Field(None, validation_alias=AliasChoices("tool_use_id", "tool_call_id", "toolCallId", "id"))
+    name: Lenient[str] = Field(None, validation_alias=AliasChoices("name", "toolName"))
+    input: Any = Field(None, validation_alias=AliasChoices("input", "args", "arguments"))
+    content: Lenient["Content"] = None
+
+
+Content = str | Annotated[list[ContentPart | str], Field(fail_fast=True)]
 
 
 class FunctionCall(RequestModel):
-    name: str
-    arguments: str | Json | None = None
+    name: Lenient[str] = None
+    arguments: Any = None
 
 
 class CustomCall(RequestModel):
-    name: str
-    input: str | None = None
+    name: Lenient[str] = None
+    input: Any = None
 
 
-class ToolCall(RequestModel):
-    id: str | None = None
-    function: FunctionCall | None = None
-    custom: CustomCall | None = None
+class ToolCall(HistoryModel):
+    id: Lenient[str] = None
+    function: Lenient[FunctionCall] = None
+    custom: Lenient[CustomCall] = None
 
 
-class Message(RequestModel):
+class ReasoningDetail(HistoryModel):
+    text: Lenient[str] = None
+
+
+class Message(HistoryModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | Annotated[list[ContentPart | str], Field(fail_fast=True)] | None = None
-    name: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    refusal: str | None = None
+    content: Annotated[Content | Any, Field(union_mode="left_to_right")] = None
+    """Any other JSON value is shown as JSON."""
+    name: Lenient[str] = None
+    reasoning: Lenient[str] = None
+    reasoning_content: Lenient[str] = None
+    reasoning_details: Lenient[list[ReasoningDetail]] = None
+    refusal: Lenient[str] = None
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
-    function_call: FunctionCall | None = None
-    tool_call_id: str | None = None
+    function_call: Lenient[FunctionCall] = None
+    tool_call_id: Lenient[str] = None
+
+
+class _MayBeFlat(RequestModel):
+    """Accepts the flat form of Responses, as Cursor sends it, beside Chat's own nested form."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest(cls, given: Any) -> Any:
+        kind = given.get("type") if isinstance(given, dict) else None
+        is_flat = kind in ("function", "custom", "grammar") and given.get(kind) is None
+        return given | {kind: given} if is_flat and (kind == "grammar" or "name" in given) else given
 
 
 class Function(RequestModel):
@@ -75,7 +102,7 @@ class Grammar(RequestModel):
     definition: str
 
 
-class CustomFormat(RequestModel):
+class CustomFormat(_MayBeFlat):
     grammar: Grammar | None = None
 
 
@@ -85,7 +112,7 @@ class Custom(RequestModel):
     format: CustomFormat | None = None
 
 
-class ChatTool(RequestModel):
+class ChatTool(_MayBeFlat):
     type: Literal["function", "custom", HostedType] = "function"
     function: Function | None = None
     custom: Custom | None = None
@@ -95,7 +122,7 @@ class FunctionName(RequestModel):
     name: str
 
 
-class NamedTool(RequestModel):
+class NamedTool(_MayBeFlat):
     type: Literal["function", "custom"] = "function"
     function: FunctionName = Field(validation_alias=AliasChoices("function", "custom"))
 
@@ -140,12 +167,18 @@ class StreamOptions(RequestModel):
     include_usage: bool | None = None
 
 
+# -1 is llama.cpp's and LM Studio's word for no limit.
+_TokenLimit = TokenLimit | Annotated[Literal[-1], AfterValidator(lambda _: None)]
+
+
 class ChatRequest(GenerationRequest):
+    """Is the body of a Chat Completions request."""
+
     messages: Annotated[list[Message], Field(min_length=1, max_length=bounds.MESSAGES, fail_fast=True)]
     stream_options: StreamOptions | None = None
     n: Annotated[int, Field(ge=1, le=bounds.CHOICES)] | None = None
-    max_completion_tokens: TokenLimit | None = None
-    max_tokens: TokenLimit | None = None
+    max_completion_tokens: _TokenLimit | None = None
+    max_tokens: _TokenLimit | None = None
     logprobs: bool | None = None
     top_logprobs: TopLogprobs | None = None
 

@@ -2,9 +2,9 @@
 
 import contextlib
 
-import msgspec
 import pydantic_core
 
+from gateway.api.attachments import as_text
 from gateway.api.fields import Json
 
 # Holds arguments that are no object, so that the tool can complain and the model try again.
@@ -24,7 +24,7 @@ def input_of(arguments: str, *, may_be_cut: bool) -> Json:
     return {_INVALID: arguments}
 
 
-def arguments_of(given: Json) -> str:
-    if len(given) == 1 and isinstance(written := given.get(_INVALID), str):
+def arguments_of(given: object) -> str:
+    if isinstance(given, dict) and len(given) == 1 and isinstance(written := given.get(_INVALID), str):
         return written
-    return msgspec.json.encode(given).decode()
+    return as_text(given) or "{}"

@@ -1,5 +1,8 @@
 """Messages, as the pipeline meets it."""
 
+from functools import partial
+
+from gateway.api.body import QUICK_MESSAGES
 from gateway.api.dialect import Lowered
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.lowering import conversation_of, options_of, refuse_prefill
@@ -9,6 +12,7 @@ from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import tools_of
 from gateway.api.messages.writer import MessageStyle, ThinkingDisplay
 from gateway.core.context import RequestContext
+from gateway.core.tasks import off_loop_if
 from gateway.store.encryption import Cipher
 from gateway.turn.runner import Turns
 
@@ -25,7 +29,11 @@ class MessagesDialect:
         self._cipher = cipher
 
     async def lower(self, request: MessagesRequest, context: RequestContext) -> Lowered[MessagesReply]:
-        signer, tools = Signer(self._cipher, context.caller.owner), tools_of(request)
+        signer = Signer(self._cipher, context.caller.owner)
+        return await off_loop_if(len(request.messages) > QUICK_MESSAGES, partial(self._lower, request, signer))
+
+    def _lower(self, request: MessagesRequest, signer: Signer) -> Lowered[MessagesReply]:
+        tools = tools_of(request)
 
         def reply(model: str, turns: Turns) -> MessagesReply:
             # Only here, since the tokens of such a request can still be counted.

@@ -1,7 +1,9 @@
 """A Messages request as a conversation and turn options."""
 
+from gateway.api.body import required
 from gateway.api.fields import EFFORTS, answer_schema
 from gateway.api.formats import answer_format
+from gateway.api.messages.content import blocks_in
 from gateway.api.messages.errors import ThreadUnsupported
 from gateway.api.messages.history import items_of
 from gateway.api.messages.request import MessagesRequest
@@ -45,6 +47,11 @@ def refuse_prefill(request: MessagesRequest) -> None:
 def _check(request: MessagesRequest) -> None:
     if request.thread is not None:
         raise ThreadUnsupported()
+    # Earlier messages are history, which the client can't change by changing this request.
+    last, place = request.messages[-1], f"messages[{len(request.messages) - 1}].content"
+    for at, block in enumerate(blocks_in(last.content if last.role == "system" else required(last.content, place))):
+        if isinstance(block.citations, dict) and block.citations.get("enabled"):
+            raise unsupported(f"{place}[{at}].citations", "This model writes no citations.")
     if request.output_config and request.output_config.task_budget:
         raise unsupported("output_config.task_budget", "Use 'max_tokens' or 'thinking.budget_tokens'.")
     for at, edit in enumerate((request.context_management and request.context_management.edits) or ()):

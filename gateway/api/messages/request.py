@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from gateway.api.body import RequestModel
+from gateway.api.body import HistoryModel, Lenient, RequestModel
 from gateway.api.fields import Budget, EffortName, GenerationRequest, Json, StopStrings
 from gateway.core import bounds
 
@@ -34,27 +34,27 @@ class Source(RequestModel):
     content: "Content | None" = None
 
 
-class Block(RequestModel):
+class Block(HistoryModel):
     """Images and binary documents reach the model as a note that they could not be read."""
 
-    type: str
-    text: str | None = None
-    thinking: str | None = None
-    signature: str | None = None
-    id: str | None = None
-    name: str | None = None
-    input: Json | None = None
-    tool_use_id: str | None = None
-    content: "Content | Json | None" = None
-    """An object only in the result of a server tool."""
-    is_error: bool | None = None
-    status: str | None = None
-    source: Source | str | None = None
-    title: str | None = None
-    context: str | None = None
+    type: Lenient[str] = None
+    text: Any = None
+    thinking: Lenient[str] = None
+    signature: Lenient[str] = None
+    id: Lenient[str] = None
+    name: Lenient[str] = None
+    input: Any = None
+    tool_use_id: Lenient[str] = None
+    content: Annotated["Content | Any", Field(union_mode="left_to_right")] = None
+    """Any other JSON value is shown as JSON."""
+    is_error: Lenient[bool] = None
+    status: Lenient[str] = None
+    source: Lenient[Source | str] = None
+    title: Lenient[str] = None
+    context: Lenient[str] = None
     citations: Any = None
-    tool_name: str | None = None
-    tool: ChangedTool | None = None
+    tool_name: Lenient[str] = None
+    tool: Lenient[ChangedTool] = None
 
 
 Content = str | Annotated[list[Block], Field(fail_fast=True)]
@@ -75,7 +75,7 @@ class OutputConfig(TurnConfig):
     """Refused."""
 
 
-class InputMessage(RequestModel):
+class InputMessage(HistoryModel):
     role: Literal["user", "assistant", "system"]
     content: Content | None = None
     clear_at: Literal["next_user_message", "never"] | None = None
@@ -107,6 +107,8 @@ class ContextEdits(RequestModel):
 
 
 class MessagesRequest(GenerationRequest):
+    """Is the body of a Messages request."""
+
     messages: Annotated[list[InputMessage], Field(min_length=1, max_length=bounds.MESSAGES, fail_fast=True)]
     system: Content | None = None
     max_tokens: Annotated[int, Field(ge=0)] | None = None

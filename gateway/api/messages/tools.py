@@ -36,7 +36,7 @@ def tools_of(request: MessagesRequest) -> ToolRegistry:
         elif block.type == "tool_use":
             deferred.discard(block.name or "")
         elif block.type == "tool_result" and isinstance(block.content, list):
-            deferred -= {found.tool_name for found in block.content}
+            deferred -= {found.tool_name for found in blocks_in(block.content)}
     for name in deferred:
         tools.hide(name)
     return tools
@@ -71,7 +71,7 @@ def _change(tools: ToolRegistry, block: Block, place: str) -> str:
 def _blocks_of(request: MessagesRequest) -> Iterator[tuple[Block, str]]:
     for at, message in enumerate(request.messages):
         if isinstance(message.content, list):
-            yield from blocks_in(message.content, f"messages[{at}].content")
+            yield from ((block, f"messages[{at}].content[{index}]") for index, block in enumerate(message.content))
 
 
 def _tool(definition: ToolDefinition, place: str) -> Tool | None:

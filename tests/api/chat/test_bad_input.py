@@ -1,11 +1,13 @@
 import json
 import socket
+from unittest import mock
 
 import openai
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.api.body import count_values
 from gateway.api.chat.request import ChatRequest
 from gateway.core import bounds
 from gateway.harmony import tokenizer
@@ -25,10 +27,9 @@ def user(content):
         b"{",
         b"[]",
         b"\xff\xfe{}",
-        b'{"messages":[{"role":"user","content":"\\ud800"}]}',
         b'{"messages":[{"role":"user","content":"a"}],"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}",
     ],
-    ids=["empty", "cut", "array", "not UTF-8", "lone surrogate", "deep"],
+    ids=["empty", "cut", "array", "not UTF-8", "deep"],
 )
 def test_bodies_that_are_no_json_object(gateway, body):
     response = gateway.http.post("/v1/chat/completions", content=body)
@@ -42,9 +43,6 @@ def test_bodies_that_are_no_json_object(gateway, body):
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "robot", "content": "a"}]}, "messages[0].role"),
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
-        ({"messages": user([{"type": "text", "text": 5}])}, "messages[0].content[0].text"),
-        ({"messages": user([{"type": "smell"}])}, "messages[0].content[0].type"),
-        ({"messages": [{"role": "tool", "content": "a"}]}, "messages[0].tool_call_id"),
         ({"messages": HELLO * (bounds.MESSAGES + 1)}, "messages"),
         ({"temperature": float("nan")}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
@@ -103,7 +101,30 @@ def test_an_oversized_body_without_a_length(gateway):
 
 
 def test_a_body_of_very_many_values(gateway):
-    assert "commas" in gateway.error(413, extra=[0] * bounds.BODY_COMMAS)["message"]
+    assert "JSON values" in gateway.error(413, extra=[0] * bounds.BODY_VALUES)["message"]
+
+
+def test_commas_inside_a_string_are_no_values(gateway):
+    assert gateway.chat(extra='1,"a\\",[{\n' * bounds.BODY_VALUES)["content"] == "Hello."
+
+
+@given(st.lists(st.text('\\",[{a', max_size=9), min_size=1), st.integers(1, 9))
+def test_values_are_counted_wherever_a_slice_ends(texts, slice_bytes):
+    with mock.patch("gateway.api.body._SCAN_BYTES", slice_bytes):
+        assert count_values(json.dumps(texts).encode()) == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"stop": ["a"] * (bounds.STOP_STRINGS + 1)}, f"at most {bounds.STOP_STRINGS} items"),
+        ({"stop": "a" * (bounds.STOP_CHARS + 1)}, f"at most {bounds.STOP_CHARS} characters"),
+        ({"max_tokens": -2}, "greater than or equal to 1"),
+        ({"max_output_tokens": 5}, "Use 'max_completion_tokens'"),
+    ],
+)
+def test_a_refusal_names_its_real_cause(gateway, fields, cause):
+    assert cause in gateway.error(**fields)["message"]
 
 
 @pytest.mark.parametrize("text", ["a" * 300_000, " " * 1_000_000], ids=["letters", "spaces"])

@@ -1,5 +1,6 @@
 """Messages requests, with replies checked against the Anthropic SDK's types and added up by its accumulator."""
 
+import json
 import re
 
 import anthropic
@@ -53,7 +54,7 @@ class Client:
         self.sdk = anthropic.Anthropic(base_url=gateway.url, api_key="any", max_retries=0)
 
     def post(self, path="/v1/messages", headers=None, **fields):
-        return self.http.post(path, json=REQUEST | fields, headers=headers)
+        return self.http.post(path, content=json.dumps(REQUEST | fields), headers=headers)
 
     def events(self, **fields):
         response = self.post(stream=True, **fields)
