@@ -3,7 +3,7 @@
 import hashlib
 import re
 import shlex
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -103,6 +103,8 @@ class McpSettings(_Table):
     env: dict[Name, str] = {}
     timeout_seconds: Duration = 60
     max_result_chars: Count = 32_000
+    # For requests that don't say.
+    require_approval: Literal["always", "never"] = "always"
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:

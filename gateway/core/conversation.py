@@ -92,6 +92,16 @@ class Tool(Struct, frozen=True):
     is_builtin: bool = False
 
 
+class ApprovedCall(Struct, frozen=True):
+    """The model made this call to a hosted tool in an earlier turn, and the client has now approved it."""
+
+    id: str
+    tool: Tool
+    arguments: str
+    # The time after which it can't be approved, and so the time until which its having run must be remembered.
+    expires_at: float
+
+
 class JsonFormat(Struct, frozen=True):
     """The answer is JSON that fits `schema`, or any JSON object without one."""
 

@@ -5,6 +5,8 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.core.conversation import ApprovedCall
+
 _USUAL_COMPACTION_SHARE = 0.8
 
 
@@ -76,3 +78,5 @@ class TurnOptions(Struct, frozen=True):
     # For tools that the gateway runs: how many calls they get, and the name under which a server may keep state.
     max_tool_calls: int = 0
     tool_thread: str = ""
+    # These run before the model goes on.
+    approved_calls: tuple[ApprovedCall, ...] = ()

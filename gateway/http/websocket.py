@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import Annotated, Literal, cast
 
@@ -11,13 +11,14 @@ import msgspec
 from msgspec.structs import replace
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from gateway.api import sse
 from gateway.api.body import check_size, parse_body
-from gateway.api.fields import Json
 from gateway.api.responses.dialect import ResponsesDialect
-from gateway.api.responses.endings import error_event
-from gateway.api.responses.items import as_items
-from gateway.api.responses.reply import ResponsesReply
-from gateway.api.responses.request import ResponsesRequest
+from gateway.api.responses.input.items import as_items
+from gateway.api.responses.output.reply import ResponsesReply
+from gateway.api.responses.shapes.items import AnyItem
+from gateway.api.responses.shapes.request import ResponsesRequest
+from gateway.api.responses.shapes.response import StreamEvent, error_event
 from gateway.api.responses.steering import Steer, Steering, required_input
 from gateway.core import bounds
 from gateway.core.context import RequestContext
@@ -49,7 +50,7 @@ class _Envelope(msgspec.Struct):
 
 class _Remembered(msgspec.Struct):
     response_id: str
-    items: list[Json]
+    items: list[AnyItem]
     size: int
 
 
@@ -116,11 +117,11 @@ class Session:
 
     async def _steer(self, steer: Steer, raw: bytes) -> None:
         lane, reply = next(
-            ((lane, reply) for lane, reply in self._replies.items() if reply.job.id == steer.previous_response_id),
+            ((lane, reply) for lane, reply in self._replies.items() if reply.id == steer.previous_response_id),
             (None, None),
         )
         event = self._steering.offer(steer, raw, reply)
-        await self._send(lane, [reply.writer.numbered(event) if reply else event])
+        await self._send(lane, _numbered([event], reply) if reply else [event])
 
     async def _work_off(self, lane: Lane) -> None:
         queue = self._lanes[lane]
@@ -152,20 +153,17 @@ class Session:
         finally:
             context.close()
         response = reply.writer.response
-        if not (steers := self._steering.waiting_for(reply.job.id)):
+        if not (steers := self._steering.waiting_for(reply.id)):
             return None
-        if response["status"] == "failed":
+        if response.status == "failed":
             events = [
-                steer.failure("response_not_active", "The response failed.")
-                for steer in self._steering.take(reply.job.id)
+                steer.failure("response_not_active", "The response failed.") for steer in self._steering.take(reply.id)
             ]
         elif owed := required_input(response):
-            events = [
-                steer.event("pending", reason="waiting_for_required_input", required_input=owed) for steer in steers
-            ]
+            events = [steer.pending(owed) for steer in steers]
         else:
-            return request.model_copy(update={"previous_response_id": reply.job.id, "input": None})
-        await self._send(lane, [reply.writer.numbered(event) for event in events])
+            return request.model_copy(update={"previous_response_id": reply.id, "input": None})
+        await self._send(lane, _numbered(events, reply))
         return None
 
     async def _respond(self, lane: Lane, request: _Create, context: RequestContext) -> ResponsesReply:
@@ -195,11 +193,9 @@ class Session:
             async with aclosing(reply.events()) as batches:
                 async for events in batches:
                     self._replies[lane] = reply
-                    if not reply.job.origin and reply.writer.response["status"] in ("completed", "incomplete"):
+                    if not reply.job.origin and reply.writer.response.status in ("completed", "incomplete"):
                         # Before the client hears of the end, since it may go on from another lane at once.
-                        self._remember(
-                            lane, _Remembered(reply.job.id, [*reply.items, *reply.writer.response["output"]], size)
-                        )
+                        self._remember(lane, _Remembered(reply.id, [*reply.items, *reply.writer.response.output], size))
                     await self._send(lane, events)
         finally:
             self._replies.pop(lane, None)
@@ -221,10 +217,14 @@ class Session:
                 if (reply := self._replies.get(lane)) and reply.writer.is_running:
                     await self._send(lane, reply.writer.keep_alive())
 
-    async def _send(self, lane: Lane, events: list[Json]) -> None:
+    async def _send(self, lane: Lane, events: Sequence[StreamEvent]) -> None:
+        opening = b"{" if lane is None else b'{"stream_id":%b,' % sse.encode(lane)
         # The lock is fair, so events go out in the order of their numbers. `run` deals with a client that has gone.
         async with self._sending:
             with contextlib.suppress(WebSocketDisconnect, RuntimeError):
                 for event in events:
-                    tagged = event if lane is None else event | {"stream_id": lane}
-                    await self._socket.send_text(msgspec.json.encode(tagged).decode())
+                    await self._socket.send_text((opening + sse.encode(event)[1:]).decode())
+
+
+def _numbered(events: Sequence[StreamEvent], reply: ResponsesReply) -> list[StreamEvent]:
+    return [replace(event, sequence_number=reply.writer.next_number()) for event in events]

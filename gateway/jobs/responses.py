@@ -9,9 +9,8 @@ from contextlib import aclosing
 from gateway.core import bounds
 from gateway.core.errors import GatewayError, NotFound, Overloaded, ShuttingDown, StoreUnavailable
 from gateway.core.tasks import BackgroundTasks, PrefetchedStream
-from gateway.jobs.response_job import ResponseJob
+from gateway.jobs.response_job import EventT, ResponseJob
 from gateway.store.database import patiently
-from gateway.store.items import Json
 from gateway.store.responses import Responses
 
 _RENEW_SECONDS = 1
@@ -55,7 +54,7 @@ class RunningResponses:
         """Waits for the last writes."""
         await self._tasks.wait(_SETTLE_SECONDS)
 
-    async def stream(self, job: ResponseJob, opening_seconds: float) -> AsyncGenerator[list[Json]]:
+    async def stream(self, job: ResponseJob[EventT], opening_seconds: float) -> AsyncGenerator[list[EventT]]:
         """The events of a response that ends when its client goes. Only the first step raises."""
         writer, is_recorded = job.writer, False
         async with aclosing(await PrefetchedStream(job.steps(live=True)).started(opening_seconds)) as steps:
@@ -67,7 +66,7 @@ class RunningResponses:
                     async for step in steps:
                         if job.origin and job.id not in self._leased:
                             raise NotFound("The response was deleted, or given up for dead, while it ran.")
-                        yield job.written(step)
+                        yield job.writer.take(step)
                 except Exception as error:
                     await steps.aclose()
                     job.fail(error)
@@ -85,7 +84,7 @@ class RunningResponses:
                         writer.abandon(None)
                     self._tasks.start(self._try_to_save(job))
 
-    async def start_in_background(self, job: ResponseJob, *, live: bool) -> Json:
+    async def start_in_background(self, job: ResponseJob[EventT], *, live: bool) -> None:
         if len(self._producers) >= bounds.BACKGROUND_RESPONSES:
             raise Overloaded(f"{bounds.BACKGROUND_RESPONSES} background responses are running already.")
         await job.record()
@@ -93,10 +92,8 @@ class RunningResponses:
         self._leased.add(job.id)
         self._producers[job.id] = asyncio.create_task(_produce(job, live, pending))
         job.context.job = self._tasks.start(self._see_through(job, pending))
-        response: Json = pending[0]["response"]
-        return response
 
-    async def _see_through(self, job: ResponseJob, pending: list[Json]) -> None:
+    async def _see_through(self, job: ResponseJob[EventT], pending: list[EventT]) -> None:
         producer, quiet_since = self._producers[job.id], time.monotonic()
         try:
             while not producer.done():
@@ -117,13 +114,13 @@ class RunningResponses:
             self._leased.discard(job.id)
             del self._producers[job.id]
 
-    async def _flush(self, job: ResponseJob, pending: list[Json]) -> None:
+    async def _flush(self, job: ResponseJob[EventT], pending: list[EventT]) -> None:
         run = pending[:]
-        if not await self._responses.add_events(job.id, run[0]["sequence_number"], run):
+        if not await self._responses.add_events(job.id, run[0].sequence_number, run):
             self.stop(job.id)
         del pending[: len(run)]
 
-    async def _save(self, job: ResponseJob, pending: list[Json]) -> None:
+    async def _save(self, job: ResponseJob[EventT], pending: list[EventT]) -> None:
         """If this never succeeds, the lease runs out and the response counts as failed."""
         if pending:
             await self._flush(job, pending)
@@ -134,15 +131,15 @@ class RunningResponses:
             job.fail(error)
             await job.record_end()
 
-    async def _try_to_save(self, job: ResponseJob) -> None:
+    async def _try_to_save(self, job: ResponseJob[EventT]) -> None:
         with contextlib.suppress(GatewayError):
             await self._save(job, [])
 
 
-async def _produce(job: ResponseJob, live: bool, pending: list[Json]) -> None:
+async def _produce(job: ResponseJob[EventT], live: bool, pending: list[EventT]) -> None:
     try:
         async with aclosing(job.steps(live=live)) as steps:
             async for step in steps:
-                pending += job.written(step)
+                pending += job.writer.take(step)
     except Exception as error:
         job.fail(error)

@@ -171,7 +171,7 @@ class Responses:
         is_last = and_(has_id(responses.c.id, response_id), _visible_to(owner))
         return await self._database.read(lambda connection: chains.history(connection, response_id, is_last))
 
-    async def add_events(self, response_id: str, first: int, run: Sequence[Json]) -> bool:
+    async def add_events(self, response_id: str, first: int, run: Sequence[object]) -> bool:
         return bool(await events.Events(self._database).add({response_id: EventRun(first, run)}))
 
     async def events_from(self, response_id: str, first: int) -> tuple[list[Json], int]:

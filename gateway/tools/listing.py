@@ -5,7 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 
-class Listed(Struct):
+class ListedTool(Struct):
+    """A server describes one of its tools so."""
+
     name: str
     description: str
     input_schema: dict[str, Any]
@@ -15,7 +17,9 @@ class Listed(Struct):
 
 
 class Listing(Struct):
-    tools: list[Listed]
+    """Holds a server's answer to the question of which tools it has."""
+
+    tools: list[ListedTool]
     instructions: str = ""
     # Why the server could not be asked.
     error: str | None = None

@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from gateway.config.tables import McpSettings
 from gateway.core import bounds
-from gateway.tools.listing import Listed, Listing
+from gateway.tools.listing import ListedTool, Listing
 
 # Its messages quote what was sent and received.
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
@@ -30,14 +30,14 @@ _TLS = httpx2.create_ssl_context(trust_env=False)
 class McpSession:
     """The SDK must open and close a session in one task, so the session has a task of its own."""
 
-    def __init__(self, settings: McpSettings, places: asyncio.Semaphore, *, shows_errors: bool = False) -> None:
+    def __init__(self, settings: McpSettings, slots: asyncio.Semaphore, *, shows_errors: bool = False) -> None:
         self._settings = settings
         self._shows_errors = shows_errors
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         # Cancelling the task itself would also cancel the SDK's killing of a stdio server.
         self._scope = anyio.CancelScope()
-        self.task = asyncio.create_task(self._hold_open(places))
+        self.task = asyncio.create_task(self._hold_open(slots))
 
     def close(self) -> None:
         self._closing.set()
@@ -47,7 +47,7 @@ class McpSession:
 
     async def listing(self) -> Listing:
         client, cursor = await self._client, None
-        tools: list[Listed] = []
+        tools: list[ListedTool] = []
         while len(tools) <= bounds.TOOLS:
             page = await client.list_tools(cursor=cursor)
             tools += [_listed(tool) for tool in page.tools]
@@ -56,7 +56,7 @@ class McpSession:
         return Listing(tools, client.instructions or "")
 
     async def call(self, name: str, arguments: dict[str, Any], client_id: str) -> tuple[str, bool]:
-        """The result, and whether it tells of a failure."""
+        """Returns the result, and whether it tells of a failure."""
         client = await self._client
         # The browser of openai/gpt-oss keeps its pages by this id, and without one shares them among all callers.
         meta: Any = {"client_id": client_id}
@@ -71,10 +71,10 @@ class McpSession:
             texts = [msgspec.json.encode(result.structured_content).decode()]
         return "\n".join(texts), result.is_error
 
-    async def _hold_open(self, places: asyncio.Semaphore) -> None:
+    async def _hold_open(self, slots: asyncio.Semaphore) -> None:
         try:
             with self._scope:
-                async with places, Client(self._transport(), validate_tool_results=False, cache=None) as client:
+                async with slots, Client(self._transport(), validate_tool_results=False, cache=None) as client:
                     if not self._client.done():
                         self._client.set_result(client)
                     await self._closing.wait()
@@ -98,9 +98,9 @@ class McpSession:
                 yield streams
 
 
-def _listed(tool: types.Tool) -> Listed:
+def _listed(tool: types.Tool) -> ListedTool:
     annotations = tool.annotations.model_dump(by_alias=True, exclude_none=True) if tool.annotations else None
-    return Listed(
+    return ListedTool(
         tool.name, tool.description or "", tool.input_schema, annotations, msgspec.json.encode(tool.input_schema)
     )
 

@@ -14,6 +14,7 @@ from gateway.routing.route import Route
 from gateway.store.reasoning import ReasoningStore
 from gateway.tools.toolbox import Server
 from gateway.turn.affinity import affinity
+from gateway.turn.approved_calls import ApprovedTurns, options_after_approved_calls
 from gateway.turn.checks import Checker
 from gateway.turn.compaction import CompactingTurns, Summariser
 from gateway.turn.planner import Planner, Preview
@@ -36,7 +37,26 @@ class TurnService:
     async def start(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
     ) -> Turns:
-        start = partial(self._start_runner, context, model)
+        tools = (
+            ToolExecutor(self._servers, self._renderer, context, options.tool_thread) if options.tool_thread else None
+        )
+        start = partial(self._start_turns, context, model, tools)
+        if not (calls := options.approved_calls):
+            return await start(conversation, options)
+        assert tools is not None and self._store is not None
+        options = options_after_approved_calls(options)
+        plan = (await start(conversation, options)).plan
+        return ApprovedTurns(plan, calls, conversation, options, start, tools, self._store, context.caller.owner)
+
+    async def _start_turns(
+        self,
+        context: RequestContext,
+        model: Model,
+        tools: ToolExecutor | None,
+        conversation: Conversation,
+        options: TurnOptions,
+    ) -> Turns:
+        start = partial(self._start_runner, context, model, tools)
         if not (options.only_compacts or await self._is_due_for_compaction(context, model, conversation, options)):
             return await start(conversation, options)
         summariser = Summariser(self._planner, start, context, conversation, options, model.context_length)
@@ -56,7 +76,12 @@ class TurnService:
         return not await self._planner.fits(context, conversation, threshold + 1)
 
     async def _start_runner(
-        self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
+        self,
+        context: RequestContext,
+        model: Model,
+        tools: ToolExecutor | None,
+        conversation: Conversation,
+        options: TurnOptions,
     ) -> TurnRunner:
         caller = context.caller
         plan = await self._planner.plan(context, conversation, options, model.context_length)
@@ -64,5 +89,4 @@ class TurnService:
             model.pool, caller.owner, plan.prompt, partial(affinity, conversation, options.cache_key, caller.salt)
         )
         new_failover = partial(FailoverRunner, route, self._grammars, self._settings, caller.salt, context.stats)
-        tools = ToolExecutor(self._servers, self._renderer, context, options.tool_thread) if plan.hosted else None
         return TurnRunner(plan, context, new_failover, self._checker, tools, self._store)

@@ -1,11 +1,17 @@
+import json
+import os
 import re
+import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
+from gateway.harmony import tokenizer
 from gateway.harmony.grammar.lark import from_lark
+from harness.engine import Say
 from harness.harmony import answer
-from tests.clients.loop import result_of, run_loop, run_script, step
+from tests.clients.loop import ANSWER, result_of, run_loop, run_script, step
 from tests.harmony.test_grammar import admits
 
 SETTINGS = """
@@ -14,7 +20,11 @@ check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
 otel = { exporter = "none", trace_exporter = "none", metrics_exporter = "none" }
-features = { apps = false, plugins = false, remote_plugin = false, daemon_auto_start = false, daemon_updates = false }
+features.apps = false
+features.plugins = false
+features.remote_plugin = false
+features.daemon_auto_start = false
+features.daemon_updates = false
 """
 TASK = "Change the greeting."
 PATCH = "*** Begin Patch\n*** Update File: greeting.txt\n@@\n-Hello\n+Bye\n*** End Patch"
@@ -22,16 +32,29 @@ READ = step("Read it first.", "exec_command", {"cmd": "tr a-z A-Z < greeting.txt
 
 
 @pytest.fixture(params=[False, True], ids=["http", "websocket"])
-def codex(request, node_modules, config_for, run):
-    def codex(settings="", provider=""):
+def on_websocket(request):
+    return request.param
+
+
+@pytest.fixture
+def configure(node_modules, config_for, on_websocket):
+    def configure(settings="", provider=""):
         config = Path.home() / ".codex/config.toml"
         config.parent.mkdir()
-        transport = "supports_websockets = true" if request.param else ""
+        transport = "supports_websockets = true" if on_websocket else ""
         config.write_text("\n".join([SETTINGS, settings, config_for("codex"), transport, provider]))
+
+    return configure
+
+
+@pytest.fixture
+def codex(node_modules, configure, on_websocket, run):
+    def codex(settings="", provider=""):
+        configure(settings, provider)
         flags = ("--strict-config", "--skip-git-repo-check", "--sandbox", "workspace-write")
         done = run(node_modules / ".bin/codex", "exec", *flags, TASK, GATEWAY_API_KEY="any", RUST_LOG="codex_api=info")
         # It would fall back to HTTP, and to its own idea of the model, and still succeed.
-        assert ("connected to Responses WebSocket" in done.stderr) == request.param
+        assert ("connected to Responses WebSocket" in done.stderr) == on_websocket
         assert not re.search("falling back|fallback metadata|reconnecting", done.stderr, re.IGNORECASE), done.stderr
         return done.stdout.strip()
 
@@ -75,3 +98,71 @@ def test_compaction_within_a_turn(codex, engine, by_trigger):
     assert engine.prompt(1).startswith(engine.prompt(0) + long_step) == by_trigger
     kept = (TASK, "The file has been read.", "You are a coding agent", "<permissions instructions>", "<cwd>")
     assert [engine.prompt(2).count(text) for text in (*kept, "HELLO")] == [1, 1, 1, 1, 1, 0]
+
+
+def test_agents_write_to_each_other(codex, engine, monkeypatch):
+    task = {"task_name": "count", "message": "Count the seed packets.", "fork_turns": "none"}
+    record = engine.reply_to
+
+    async def reply_to(exchange):
+        """The two agents run side by side, so each is answered by what its prompt holds."""
+        await record(exchange)
+        prompt = tokenizer.decode((await exchange.request.json())["prompt"])
+        if re.search(r"\[From the agent /root to /root/count\][^|]*Count the seed packets\.", prompt):
+            return Say(answer("Twelve packets."))
+        if re.search(r"\[From the agent /root/count to /root\][^|]*Twelve packets\.", prompt):
+            return Say(answer(ANSWER))
+        if "Hand it on." not in prompt:
+            return Say(step("Hand it on.", "collaboration.spawn_agent", task))
+        return Say(step("Wait for it.", "collaboration.wait_agent", {}))
+
+    monkeypatch.setattr(engine, "reply_to", reply_to)
+    assert codex("features.multi_agent_v2 = true") == ANSWER
+
+
+class AppServer:
+    """Speaks JSON-RPC to `codex app-server`, as Codex's desktop app does."""
+
+    def __init__(self, process):
+        self._process = process
+        self.ask("initialize", clientInfo={"name": "test", "version": "1"})
+        self._thread = self.ask("thread/start")["thread"]["id"]
+
+    def ask(self, method, **params):
+        print(json.dumps({"id": method, "method": method, "params": params}), file=self._process.stdin, flush=True)
+        reply = self._next(id=method)
+        assert "result" in reply, reply
+        return reply["result"]
+
+    def turn(self, *texts, **params):
+        self.ask(
+            "turn/start", threadId=self._thread, input=[{"type": "text", "text": text} for text in texts], **params
+        )
+        turn = self._next(method="turn/completed")["params"]["turn"]
+        assert turn["status"] == "completed", turn
+
+    def _next(self, **wanted):
+        return next(message for message in map(json.loads, self._process.stdout) if wanted.items() <= message.items())
+
+
+@pytest.fixture
+def app_server(node_modules, configure, workspace):
+    configure()
+    command, environment = [node_modules / ".bin/codex", "app-server"], os.environ | {"GATEWAY_API_KEY": "any"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=workspace, env=environment, **pipes) as process:
+        (watchdog := threading.Timer(90, process.terminate)).start()
+        try:
+            yield AppServer(process)
+        finally:
+            watchdog.cancel()
+            process.terminate()
+
+
+def test_the_app_server_sends_a_result_that_no_call_asked_for(app_server, engine):
+    app_server.turn("Watch the greenhouse.")
+    app_server.turn(toolOutput={"name": "fired", "namespace": "timer", "output": "Read the thermometer."})
+    app_server.turn("And now?", effort="high")
+    result = "<|start|>functions.timer.fired to=assistant<|channel|>commentary<|message|>Read the thermometer."
+    assert [engine.prompt(number).count(result) for number in range(3)] == [0, 1, 1]
+    assert "And now?" in engine.prompt(2) and "Reasoning: high" in engine.prompt(2)

@@ -53,6 +53,15 @@ def write(text: str) -> str:
     return f"{len(written)} written"
 
 
+@notes.tool()
+async def append(file: str, then_block: bool = False) -> str:
+    with open(file, "a") as marks:
+        marks.write("x")
+    if then_block:
+        time.sleep(100)
+    return "appended"
+
+
 @notes.tool(annotations=ToolAnnotations(read_only_hint=True))
 def read(times: int = 1) -> str:
     return " word" * times
@@ -67,8 +76,6 @@ def who(context: Context) -> str:
 async def misbehave(how: str):
     if how == "hang":
         await asyncio.sleep(100)
-    if how == "block":
-        time.sleep(100)
     if how == "die":
         os._exit(1)
     if how == "picture":

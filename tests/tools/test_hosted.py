@@ -1,9 +1,5 @@
+import asyncio
 import json
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import openai_harmony
 import psutil
@@ -11,19 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.api.responses.browsing import Citations, Pages
-from gateway.api.responses.hosted import mcp_name
+from gateway.api.responses.tools.browsing import Citations, Pages
+from gateway.api.responses.tools.hosted import mcp_name
 from gateway.config.tables import McpSettings
 from gateway.harmony import tokenizer
-from gateway.tools.listing import Listed, Listing
-from gateway.tools.toolbox import Server
+from gateway.tools.listing import ListedTool, Listing
+from gateway.tools.toolbox import Server, Sessions, close_all
 from harness import real_engines
 from harness.engine import Replay, Say
-from harness.gateway import HELLO, Gateway, free_port, wait_for
+from harness.gateway import HELLO, Gateway, wait_for
 from harness.harmony import NEXT, THOUGHT, answer, call, ids, library
 from harness.responses import function, texts
 
-SERVERS = Path(__file__).with_name("servers.py")
 WEB, CODE = {"type": "web_search"}, {"type": "code_interpreter", "container": {"type": "auto"}}
 NOTES, LOCAL = [{"type": "mcp", "server_label": label} for label in ("notes", "local")]
 PAGE = "https://wiki.example/Paris%20%28city%29"
@@ -43,46 +38,6 @@ def kinds(response):
 
 def item_of(response, kind):
     return next(item for item in response["output"] if item["type"] == kind)
-
-
-@pytest.fixture(scope="module")
-def config():
-    port = free_port()
-
-    def is_up():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([sys.executable, SERVERS, str(port)]) as process:
-        wait_for(is_up)
-        yield (
-            "".join(
-                f'[mcp.{name}]\nurl = "http://127.0.0.1:{port}/{name}"\nheaders = {{ x-token = "secret" }}\n'
-                for name in ("browser", "python", "notes")
-            )
-            + f"""
-            timeout_seconds = 3
-            max_result_chars = 1000
-            [mcp.local]
-            command = ["{sys.executable}", "{SERVERS}"]
-            [mcp.absent]
-            url = "http://127.0.0.1:{free_port()}/mcp"
-        """
-        )
-        process.kill()
-
-
-@pytest.fixture(scope="module")
-def hosting(shared_engine, config):
-    keys = '[keys.a]\nkey = "any"\n[keys.b]\nkey = "other"\n[keys.c]\nkey = "plain"\nmcp = ["python"]'
-    with Gateway("--backend", shared_engine.url, "--date", "2026-03-14", config=config + keys) as gateway:
-        yield gateway
-
-
-@pytest.fixture
-def gateway(hosting, engine):
-    hosting.http.headers["authorization"] = "Bearer any"
-    return hosting
 
 
 def test_the_built_in_tools_are_declared_as_the_library_does(gateway, engine):
@@ -222,7 +177,6 @@ def test_a_stdio_server_lasts_for_one_response_and_is_restarted_if_it_dies(gatew
     ("name", "arguments", "status", "result"),
     [
         ("misbehave", '{"how":"raise"}', "failed", "misbehave"),
-        ("misbehave", '{"how":"hang"}', "failed", "did not answer within 3 s"),
         ("misbehave", '{"how":"picture"}', "completed", "text only"),
         ("write", "{}", "failed", "text"),
         ("write", "[1", "failed", "not a JSON object"),
@@ -237,6 +191,18 @@ def test_what_goes_wrong_becomes_a_result(gateway, engine, name, arguments, stat
     assert result in shown
     gateway.respond(previous_response_id=response["id"], tools=[NOTES])
     assert shown.removesuffix("<|start|>assistant") in engine.prompt()
+
+
+def test_a_call_that_takes_too_long_becomes_a_result(servers_url):
+    async def hang():
+        settings = McpSettings(url=f"{servers_url}/notes", headers={"x-token": "secret"}, timeout_seconds=0.1)
+        servers = {"notes": Server("notes", settings)}
+        try:
+            return await Sessions(servers, "owner", "thread").call("notes", "misbehave", {"how": "hang"})
+        finally:
+            await close_all(servers)
+
+    assert asyncio.run(hang()) == ("The tool did not answer within 0.1 s.", True)
 
 
 def test_a_server_that_is_down(gateway):
@@ -284,8 +250,7 @@ def test_a_turn_that_ran_a_tool_is_not_tried_again(gateway, engine):
 @pytest.mark.parametrize("allowed", [["read"], {"tool_names": ["read"]}, {"read_only": True}], ids=str)
 def test_allowed_tools(gateway, engine, allowed):
     engine.say(call("notes.write", '{"text":"a"}'), "<|channel|>final<|message|>No.<|return|>")
-    approval = {"never": {"tool_names": ["read"]}}
-    response = gateway.respond(tools=[{**NOTES, "allowed_tools": allowed, "require_approval": approval}])
+    response = gateway.respond(tools=[{**NOTES, "allowed_tools": allowed}])
     assert kinds(response) == ["mcp_list_tools", "message"]
     assert [tool["name"] for tool in response["output"][0]["tools"]] == ["read"]
     assert "type notes.read" in engine.prompt(0) and "notes.write" not in engine.prompt(0)
@@ -299,8 +264,7 @@ def test_tool_choice_names_one_tool_of_a_server(gateway, engine):
 @pytest.mark.parametrize(
     ("tool", "param"),
     [
-        ({**NOTES, "require_approval": "always"}, "require_approval"),
-        ({**NOTES, "require_approval": {"never": {"tool_names": ["read"]}}}, "require_approval"),
+        ({**NOTES, "require_approval": "sometimes"}, "require_approval"),
         ({**NOTES, "server_url": "URL"}, "server_url"),
         ({**NOTES, "server_label": "mine", "server_url": "URL"}, "server_label"),
         ({**NOTES, "authorization": "token"}, "authorization"),
@@ -368,22 +332,20 @@ def test_compaction_lists_no_tools(gateway):
 
 def test_one_unreadable_schema_spoils_no_other():
     schemas = [b'{"$ref":"other.json"}', b'{"type":"object"}']
-    listing = Listing([Listed("f", "", {}, None, schema) for schema in schemas])
+    listing = Listing([ListedTool("f", "", {}, None, schema) for schema in schemas])
     Server("odd", McpSettings(command="true"))._mend_schemas(listing)
     assert [tool.parameters == schema for tool, schema in zip(listing.tools, schemas, strict=True)] == [False, True]
 
 
-def test_shutdown_ends_a_stdio_server_that_is_busy(config, engine):
-    engine.say(call("local.misbehave", '{"how":"block"}'))
+def test_shutdown_ends_a_stdio_server_that_is_busy(config, engine, tmp_path):
+    engine.say(call("local.append", json.dumps({"file": str(tmp_path / "reached"), "then_block": True})))
     with Gateway("--backend", engine.url, "--drain-seconds", 0, config=config) as gateway:
         body = {"input": "Hi", "tools": [LOCAL], "stream": True}
         with gateway.http.stream("POST", "/v1/responses", json=body) as reply:
             lines = reply.iter_lines()
             next(line for line in lines if "mcp_call_arguments.done" in line)
-            servers = wait_for(psutil.Process(gateway.process.pid).children)
-            # For the call to reach it. Before that, the test only shows less.
-            time.sleep(3)
-            servers += psutil.Process(gateway.process.pid).children()
+            wait_for((tmp_path / "reached").exists)
+            servers = psutil.Process(gateway.process.pid).children()
             gateway.process.terminate()
             assert gateway.process.wait(30) == 0
-    assert not any(server.is_running() and server.status() != "zombie" for server in servers)
+    assert servers and not any(server.is_running() and server.status() != "zombie" for server in servers)

@@ -19,6 +19,10 @@ from gateway.core.options import ToolChoice, TurnOptions
 
 
 def tools_of(request: ChatRequest) -> ToolRegistry:
+    for at, tool in enumerate(request.tools or ()):
+        if tool.type in ("file_search", "mcp"):
+            # Other hosted tools are only left out, but an answer without the caller's own data would look grounded.
+            raise unsupported(f"tools[{at}].type", f"Chat Completions can't run {tool.type!r} tools.")
     return ToolRegistry(
         _tool(tool, at) for at, tool in enumerate(request.tools or ()) if tool.type in ("function", "custom")
     )

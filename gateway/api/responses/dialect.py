@@ -9,22 +9,24 @@ from msgspec.structs import replace
 from gateway.api.body import missing
 from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
-from gateway.api.fields import Json
-from gateway.api.responses import compaction, hosted_items, lowering
-from gateway.api.responses.history import REASONING, conversation_items
-from gateway.api.responses.hosted import Offer, offers_for
-from gateway.api.responses.items import resolved, storable
-from gateway.api.responses.reply import ResponsesReply
-from gateway.api.responses.request import ResponsesRequest
-from gateway.api.responses.toolset import Toolset
-from gateway.api.responses.writer import ResponseWriter
+from gateway.api.responses.input import lowering
+from gateway.api.responses.input.history import conversation_items
+from gateway.api.responses.input.items import as_items, from_store, resolved, storable
+from gateway.api.responses.output.items import ItemBuilder
+from gateway.api.responses.output.reply import ResponsesReply
+from gateway.api.responses.output.writer import ResponseWriter
+from gateway.api.responses.shapes.items import AnyItem
+from gateway.api.responses.shapes.request import ResponsesRequest
+from gateway.api.responses.tools import approvals, hosted_items
+from gateway.api.responses.tools.hosted import Offer, offers_for
+from gateway.api.responses.tools.toolset import Toolset
 from gateway.config import Settings
 from gateway.core.context import RequestContext
+from gateway.core.effort import with_stated_effort
 from gateway.core.object_ids import new_id
-from gateway.core.options import Compaction, TurnOptions
 from gateway.jobs.response_job import ResponseJob
 from gateway.jobs.responses import RunningResponses
-from gateway.store.responses import Origin
+from gateway.store.responses import ResponseSource
 from gateway.store.store import Store
 from gateway.tools.toolbox import Server
 from gateway.turn.restoration import KeptCall, kept_calls
@@ -44,7 +46,7 @@ class ResponsesDialect(Struct, frozen=True):
     only_compacts: bool = False
     generates: bool = True
     # The items of a previous response that is at hand and not stored, as on a WebSocket.
-    earlier: list[Json] | None = None
+    earlier: list[AnyItem] | None = None
 
     name = "responses"
     path = "/v1/responses"
@@ -53,82 +55,73 @@ class ResponsesDialect(Struct, frozen=True):
 
     async def lower(self, request: ResponsesRequest, context: RequestContext) -> Lowered[ResponsesReply]:
         lowering.check(request)
-        owner, earlier = context.caller.owner, self.earlier
-        origin = Origin(owner, await resolved(request.input, self.store, owner))
-        if earlier is None:
-            earlier, origin = await self._stored_items(request, origin)
-        items = [*earlier, *(item for item in origin.inputs if item["type"] != "compaction_trigger")]
+        owner = context.caller.owner
+        inputs = await resolved(as_items(request.input), self.store, owner, is_history=True)
+        earlier, source = await self._earlier_items(request, owner)
+        items = [*earlier, *inputs]
         offers = await offers_for(request.tools or (), self.servers, context.caller)
-        calls = [hosted_items.call_id_of(item) for item in items if item["type"] in ("web_search_call", "mcp_call")]
-        kept = await kept_calls(calls, self.store.reasoning, owner)
-        lower = partial(self._lower, request, context, origin, items, offers, kept)
+        # A stored history is whole or fails, but one that the client brings is served without the store.
+        is_stored = bool(source.parent_id or source.conversation_id)
+        kept = await kept_calls(hosted_items.kept_call_ids(items), self.store.calls, owner, is_required=is_stored)
+        lower = partial(self._lower, request, context, source, inputs, items, offers, kept)
         # What comes from the store has no limit on its size.
         return await asyncio.to_thread(lower) if earlier or len(items) > _QUICK_ITEMS else lower()
 
-    async def _stored_items(self, request: ResponsesRequest, origin: Origin) -> tuple[list[Json], Origin]:
+    async def _earlier_items(self, request: ResponsesRequest, owner: str) -> tuple[list[AnyItem], ResponseSource]:
+        if self.earlier is not None:
+            return self.earlier, ResponseSource(owner, ())
         if conversation_id := request.conversation_id:
-            items, length = await self.store.conversations.history(origin.owner, conversation_id)
-            return items, replace(
-                origin, conversation_id=conversation_id, conversation_length=length, conversation_items=len(items)
-            )
-        if parent_id := request.previous_response_id:
-            return await self.store.responses.history(origin.owner, parent_id), replace(origin, parent_id=parent_id)
-        return [], origin
+            stored, length = await self.store.conversations.history(owner, conversation_id)
+            source = ResponseSource(owner, (), None, conversation_id, length, len(stored))
+        elif parent_id := request.previous_response_id:
+            stored, source = await self.store.responses.history(owner, parent_id), ResponseSource(owner, (), parent_id)
+        else:
+            return [], ResponseSource(owner, ())
+        return await asyncio.to_thread(from_store, stored) if len(stored) > _QUICK_ITEMS else from_store(stored), source
 
     def _lower(
         self,
         request: ResponsesRequest,
         context: RequestContext,
-        origin: Origin,
-        items: list[Json],
+        source: ResponseSource,
+        inputs: list[AnyItem],
+        items: list[AnyItem],
         offers: dict[int, Offer],
         kept: dict[str, KeptCall],
     ) -> Lowered[ResponsesReply]:
-        settings, cipher, owner = self.settings, self.store.cipher, origin.owner
-        toolset, response_id, thread = Toolset(request, items, offers), new_id("resp"), ""
-        if offers:
-            container = next((offer.container for offer in toolset.offers if offer.container), None)
-            thread = hosted_items.thread_in(items, kept, container) or new_id("", "")
-        conversation = lowering.conversation_of(request, conversation_items(items, kept, cipher, owner), toolset)
-        options = self._options(
-            request, origin, lowering.options_of(request, toolset, response_id, settings.max_tool_calls, thread)
+        settings, cipher, owner = self.settings, self.store.cipher, source.owner
+        toolset, response_id = Toolset(request, items, offers), new_id("resp")
+        only_compacts = self.only_compacts or lowering.asks_for_compaction(inputs)
+        answers = self.generates and not only_compacts
+        approved = approvals.calls_to_run(items, toolset, cipher, owner) if answers else {}
+        hosted = hosted_items.state_after(items, () if only_compacts else toolset.offers, kept)
+        hosted.approval_ids = {call.id: request_id for request_id, call in approved.items()}
+        shown = conversation_items(items, kept, approved, cipher, owner)
+        conversation = lowering.conversation_of(request, items, shown, toolset)
+        options = replace(
+            lowering.options_of(request, toolset, response_id, settings.max_tool_calls),
+            choices=1 if self.generates else 0,
+            only_compacts=only_compacts,
+            tool_thread=hosted.thread,
+            approved_calls=tuple(approved.values()),
         )
 
         def reply(model: str, turns: Turns) -> ResponsesReply:
             # Only here, since the tokens of such a request can still be counted.
-            if self.generates and not conversation.items:
+            if self.generates and not (conversation.items or approved):
                 raise missing("input")
-            hosted = None
-            if offers and not options.only_compacts:
-                hosted = hosted_items.Hosted(toolset.offers, items, kept, thread, conversation.format is not None)
+            effort = with_stated_effort(conversation).effort or settings.reasoning_effort
             writer = ResponseWriter(
-                lowering.opening_response(request, response_id, model, settings.reasoning_effort, toolset),
-                toolset,
+                lowering.opening_response(request, response_id, model, effort, toolset),
+                ItemBuilder(toolset, hosted, cipher, owner),
                 hosted,
-                lambda text: cipher.to_blob(text.encode(), REASONING, owner),
-                settings.reasoning_events == "open-responses",
+                open_responses=settings.reasoning_events == "open-responses",
+                has_format=conversation.format is not None,
             )
             is_stored = request.is_stored and not self.only_compacts
-            job = ResponseJob(
-                context,
-                writer,
-                turns if self.generates else None,
-                partial(compaction.summary_item, cipher, owner),
-                self.store.responses,
-                replace(origin, inputs=storable(origin.inputs)) if is_stored else None,
-            )
+            stored = replace(source, inputs=storable(inputs)) if is_stored else None
+            job = ResponseJob(context, writer, turns if self.generates else None, self.store.responses, stored)
             in_background = bool(request.background) and not self.only_compacts
             return ResponsesReply(job, writer, items, self.running, in_background=in_background)
 
         return Lowered(conversation if self.generates else replace(conversation, items=[]), options, reply)
-
-    def _options(self, request: ResponsesRequest, origin: Origin, options: TurnOptions) -> TurnOptions:
-        management = request.context_management
-        return replace(
-            options,
-            choices=1 if self.generates else 0,
-            compaction=Compaction(management[0].compact_threshold) if management else None,
-            only_compacts=self.only_compacts or any(item["type"] == "compaction_trigger" for item in origin.inputs),
-            # Such a client keeps the reasoning itself, and wants nothing to stay here.
-            keeps_reasoning=request.is_stored or "reasoning.encrypted_content" not in (request.include or ()),
-        )

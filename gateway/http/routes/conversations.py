@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.api.body import RequestModel
-from gateway.api.responses.items import listing, resolved, storable
-from gateway.api.responses.request import Metadata
-from gateway.api.responses.shapes import Items
+from gateway.api.responses.input.items import listing, resolved, storable
+from gateway.api.responses.shapes.items import Items
+from gateway.api.responses.shapes.request import Metadata
 from gateway.core.object_ids import new_id
 from gateway.http.middleware import owner_of
 from gateway.http.replies import json_response
@@ -47,7 +47,9 @@ def routes(store: Store) -> APIRouter:
             "created_at": int(time.time()),
             "metadata": body.metadata or {},
         }
-        await conversations.create(owner, created, storable(await resolved(body.items, store, owner)))
+        await conversations.create(
+            owner, created, storable(await resolved(body.items or [], store, owner, is_history=False))
+        )
         return json_response(created)
 
     @router.get("/{conversation_id}")
@@ -67,7 +69,7 @@ def routes(store: Store) -> APIRouter:
     @router.post("/{conversation_id}/items", openapi_extra=documented_body(NewItems))
     async def add_items(request: Request, conversation_id: str) -> Response:
         owner = owner_of(request)
-        items = storable(await resolved((await read_body(request, NewItems)).items, store, owner))
+        items = storable(await resolved((await read_body(request, NewItems)).items, store, owner, is_history=False))
         return json_response(listing(await conversations.add_items(owner, conversation_id, items)))
 
     @router.get("/{conversation_id}/items")

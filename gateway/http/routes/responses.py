@@ -10,9 +10,10 @@ from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from gateway.api.body import missing
-from gateway.api.responses.items import listing, storable
-from gateway.api.responses.reply import StoredReply
-from gateway.api.responses.request import ResponsesRequest
+from gateway.api.responses.input.items import listing, storable
+from gateway.api.responses.output.reply import StoredReply
+from gateway.api.responses.shapes.items import Message
+from gateway.api.responses.shapes.request import ResponsesRequest
 from gateway.core.errors import InvalidRequest, ShuttingDown
 from gateway.http.middleware import context_of, owner_of, runtime_of
 from gateway.http.replies import json_response, response_for
@@ -51,11 +52,9 @@ def routes(
             dialect = replace(responses_dialect(runtime), only_compacts=True)
             reply = await runtime.pipeline.start(dialect, body, context_of(request))
             response = await reply.whole()
-        kept = [item for item in reply.items if item.get("role") in ("user", "system", "developer")]
-        fields = {name: response[name] for name in ("id", "created_at", "usage")}
-        return json_response(
-            {**fields, "object": "response.compaction", "output": [*storable(kept), *response["output"]]}
-        )
+        kept = [item for item in reply.items if isinstance(item, Message) and item.role != "assistant"]
+        fields = {"id": response.id, "created_at": response.created_at, "usage": response.usage}
+        return json_response({**fields, "object": "response.compaction", "output": [*storable(kept), *response.output]})
 
     @router.get("/{response_id}")
     async def retrieve_response(

@@ -60,12 +60,15 @@ def test_context_management(gateway, engine, stream):
     assert len(later["output"]) == 2 and engine.prompt().startswith(engine.prompt(1))
 
 
-def test_an_item_that_cant_be_read_is_refused(site, engine):
+def test_an_item_that_cant_be_read_becomes_a_note(site, engine):
+    engine.say(SUMMARY)
     (item,) = site.first.respond(input=[*HISTORY, {"type": "compaction_trigger"}])["output"]
     reasoning = site.first.respond()["output"][0]["encrypted_content"]
     for blob in ("gAAAAforeign", item["encrypted_content"][:-8], reasoning):
-        assert "can't be read" in site.second.refusal(input=[{**item, "encrypted_content": blob}])["message"]
-    assert as_other(site.second, "POST", "/responses", input=[item]).status_code == 400
+        site.second.respond(input=[*HISTORY, {**item, "encrypted_content": blob}])
+        assert shows(engine, "A long listing.", "are missing", "half fixed") == [1, 1, 0]
+    assert as_other(site.second, "POST", "/responses", input=[item]).status_code == 200
+    assert shows(engine, "are missing", "half fixed") == [1, 0]
 
 
 @pytest.mark.parametrize("reply", [Say(SUMMARY[:-10], "length"), "<|return|>"])

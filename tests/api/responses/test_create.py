@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.api.responses.request import ResponsesRequest
+from gateway.api.responses.shapes.request import ResponsesRequest
 from harness.engine import Replay, Say, ScriptedEngine
 from harness.gateway import Gateway, wait_for
 from harness.harmony import NEXT, THOUGHT, answer, call, ids, ids_of_pieces, records
@@ -205,9 +205,11 @@ def test_a_silent_engine_brings_keep_alive_events(gateway, engine):
     ("fields", "param"),
     [
         ({"input": None}, "input"),
-        ({"input": [{"type": "computer_call"}]}, "input[0]"),
+        ({"input": [3]}, "input[0]"),
         ({"input": [{"role": "user", "content": [{"type": "input_text"}]}]}, "input[0].content[0].text"),
-        ({"input": [{"type": "function_call", "name": "f", "arguments": ""}]}, "input[0].call_id"),
+        ({"input": [{"type": "function_call", "arguments": ""}]}, "input[0].name"),
+        ({"tools": [{"type": "file_search", "vector_store_ids": ["a"]}]}, "tools[0].type"),
+        ({"tools": [function(), {"type": "mcp", "server_label": "a"}]}, "tools[1].server_label"),
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
         ({"tools": [{"type": "computer"}]}, "tools[0]"),
         ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
@@ -228,14 +230,16 @@ def test_refusals_name_the_field(gateway, fields, param, stream):
 TYPES = """message reasoning function_call function_call_output custom_tool_call custom_tool_call_output shell_call
 shell shell_call_output local_shell_call local_shell_call_output apply_patch apply_patch_call apply_patch_call_output
 tool_search tool_search_call tool_search_output additional_tools item_reference function custom namespace compaction
-allowed_tools"""
+allowed_tools agent_message configuration_update context_compaction mcp_call mcp_approval_request mcp_approval_response
+code_interpreter_call web_search_call unheard_of"""
 ODD = st.sampled_from([None, "", "a", "\0", "user", "assistant", "client", [], {}, {"type": None}, 1])
 FIELDS = "id call_id name role content arguments input output action operation execution encrypted_content status"
-FIELDS += " description environment format parameters namespace"
+FIELDS += " description environment format parameters namespace reasoning text phase"
 THING = st.recursive(
     st.fixed_dictionaries({"type": st.sampled_from(TYPES.split())}, optional=dict.fromkeys(FIELDS.split(), ODD)).map(
         lambda odd: (
             {"call_id": "a", "name": "a", "arguments": "", "input": "", "action": {}, "operation": {}, "tools": []}
+            | {"server_label": "a", "approval_request_id": "a", "approve": True, "id": "a"}
             | dict(list(odd.items())[:3])
         )
     ),

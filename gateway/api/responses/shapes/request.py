@@ -5,18 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.api.body import RequestModel
-from gateway.api.fields import (
-    Budget,
-    EffortName,
-    FormatName,
-    GenerationRequest,
-    Json,
-    TokenLimit,
-    TopLogprobs,
-    Verbosity,
-)
-from gateway.api.responses.shapes import Items, Tools
-from gateway.core import bounds
+from gateway.api.fields import Budget, EffortName, GenerationRequest, TokenLimit, TopLogprobs
+from gateway.api.responses.shapes.items import Items, TextOptions
+from gateway.api.responses.shapes.tools import ToolChoice, Tools
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -24,33 +15,7 @@ Metadata = Annotated[
 ]
 
 
-class ToolReference(RequestModel):
-    type: str
-    name: str | None = None
-    namespace: str | None = None
-    server_label: str | None = None
-
-
-class ToolChoice(ToolReference):
-    mode: Literal["auto", "required", "none"] | None = None
-    tools: Annotated[list[ToolReference], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
-
-
-class TextFormat(RequestModel):
-    type: Literal["text", "json_object", "json_schema"]
-    name: FormatName | None = None
-    description: str | None = None
-    schema_: Json | None = Field(None, alias="schema")
-    strict: bool | None = None
-    """The answer is held to the schema either way."""
-
-
-class TextOptions(RequestModel):
-    format: TextFormat | None = None
-    verbosity: Verbosity | None = None
-
-
-class Reasoning(RequestModel):
+class ReasoningOptions(RequestModel):
     effort: EffortName | None = None
     summary: Literal["auto", "concise", "detailed", "none"] | None = None
     """gpt-oss writes no summaries, so `summary` stays empty."""
@@ -77,6 +42,8 @@ class BackgroundOptions(RequestModel):
 
 
 class ResponsesRequest(GenerationRequest):
+    """A request to create a response, to count its input or to compact it."""
+
     input: str | Items | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
@@ -87,7 +54,7 @@ class ResponsesRequest(GenerationRequest):
     tools: Tools | None = None
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     text: TextOptions | None = None
-    reasoning: Reasoning | None = None
+    reasoning: ReasoningOptions | None = None
     max_output_tokens: TokenLimit | None = None
     top_logprobs: TopLogprobs | None = None
     include: Annotated[list[str], Field(fail_fast=True)] | None = None

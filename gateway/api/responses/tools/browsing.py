@@ -23,6 +23,8 @@ class _Page(msgspec.Struct):
 
 
 class Pages:
+    """Remembers the pages that the browser has shown, by the cursors with which the model cites them."""
+
     def __init__(self) -> None:
         self._by_cursor: dict[int, _Page] = {}
         self._titles: dict[str, str] = {}
@@ -59,7 +61,7 @@ class Pages:
         return {"type": "open_page", "url": (page and page.url) or (link if isinstance(link, str) else None)}
 
     def source(self, citation: re.Match[str]) -> tuple[str, str] | None:
-        """Its title and address. The address is empty where the page is known but has none."""
+        """Returns the cited page's title and address. The address is empty where the page has none."""
         page = self._by_cursor.get(int(citation[1]))
         if page is None:
             return None
@@ -71,7 +73,7 @@ class Pages:
 
 
 class Citations:
-    """Of one message. Each becomes a Markdown link, unless the text has a format to keep."""
+    """Rewrites one message's citations as Markdown links, unless the text has a format to keep."""
 
     def __init__(self, pages: Pages, *, keeps_text: bool) -> None:
         self._pages = pages

@@ -1,14 +1,18 @@
 """Responses replies: from a job that runs for its client, or from the store."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 
+from msgspec.structs import replace
+
 from gateway.api import sse
 from gateway.api.fields import Json
-from gateway.api.responses.endings import ending_events, error_event
-from gateway.api.responses.writer import ResponseWriter
+from gateway.api.responses.output.writer import ResponseWriter
+from gateway.api.responses.shapes.items import AnyItem
+from gateway.api.responses.shapes.response import Response, ResponseEvent, StreamEvent, ending_events, error_event
 from gateway.core.errors import GatewayError
 from gateway.core.tasks import PrefetchedStream
 from gateway.jobs.response_job import ResponseJob
@@ -22,8 +26,8 @@ _POLL_SECONDS = 0.1
 _POLLS_PER_STATUS = 5
 
 
-def _framed(events: Sequence[Json]) -> bytes:
-    return b"".join([sse.named_event(event["type"], event) for event in events])
+def _framed(events: Sequence[StreamEvent]) -> bytes:
+    return b"".join([sse.named_event(event.type, event) for event in events])
 
 
 class ResponsesReply:
@@ -31,13 +35,14 @@ class ResponsesReply:
 
     def __init__(
         self,
-        job: ResponseJob,
+        job: ResponseJob[StreamEvent],
         writer: ResponseWriter,
-        items: list[Json],
+        items: list[AnyItem],
         running: RunningResponses,
         *,
         in_background: bool,
     ) -> None:
+        self.id = job.id
         self.job = job
         self.writer = writer
         # Every item that the model was given.
@@ -46,10 +51,13 @@ class ResponsesReply:
         self._running = running
         self._stored = StoredReply(job.responses, job.context.caller.owner, job.id, 0) if in_background else None
 
-    async def whole(self) -> Json:
+    async def whole(self) -> Response:
         if self._stored:
-            return await self._running.start_in_background(self.job, live=False)
-        return await self.job.run_whole()
+            opening = replace(self.writer.response, output=[])
+            await self._running.start_in_background(self.job, live=False)
+            return opening
+        await self.job.run_whole()
+        return self.writer.response
 
     async def stream(self) -> PrefetchedStream[bytes]:
         if self._stored:
@@ -57,7 +65,7 @@ class ResponsesReply:
             return await self._stored.stream()
         return await PrefetchedStream(self._chunks()).started(None)
 
-    def events(self) -> AsyncGenerator[list[Json]]:
+    def events(self) -> AsyncGenerator[list[StreamEvent]]:
         return self._running.stream(self.job, sse.OPENING_SECONDS)
 
     def failure(self, error: GatewayError) -> bytes:
@@ -103,7 +111,7 @@ class StoredReply:
         while True:
             events, total = await patiently(partial(self._responses.events_from, self._id, self._number))
             self._number += len(events)
-            yield _framed(events)
+            yield b"".join([sse.named_event(event["type"], event) for event in events])
             if response["status"] != RUNNING:
                 if not events:
                     break
@@ -113,6 +121,7 @@ class StoredReply:
                 response = await patiently(self.whole)
             if response["status"] == RUNNING:
                 await asyncio.sleep(_POLL_SECONDS)
-        opening = [] if total else [{"type": "response.created", "sequence_number": 0, "response": response}]
-        last = [*opening, *ending_events(response, total or 1)]
-        yield _framed([event for event in last if event["sequence_number"] >= self._number]) + sse.DONE
+        opening = [] if total else [ResponseEvent("response.created", 0, response)]
+        error = GatewayError(response["error"]["message"]) if response["status"] == "failed" else None
+        last = [*opening, *ending_events(response, response["status"], error, itertools.count(total or 1))]
+        yield _framed([event for event in last if event.sequence_number >= self._number]) + sse.DONE

@@ -1,0 +1,1 @@
+"""Turns a request and its items into a conversation."""

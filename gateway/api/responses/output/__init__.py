@@ -1,0 +1,1 @@
+"""Turns what the model writes into a response and its events."""

@@ -1,0 +1,1 @@
+"""The JSON that this dialect reads and writes, as types."""

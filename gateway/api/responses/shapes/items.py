@@ -1,0 +1,274 @@
+"""The items of a conversation. Clients send, the store keeps and responses hold the same types."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gateway.api.fields import FormatName, Json, Verbosity
+from gateway.api.responses.shapes.base import ListOf, Shape, Unknown, by_type, written_null
+from gateway.api.responses.shapes.tools import ToolInHistory, ToolUpdate
+from gateway.core import bounds
+
+
+class TextPart(Shape):
+    type: Literal["input_text", "output_text", "text", "summary_text", "reasoning_text"]
+    text: str
+    annotations: list[Any] | None = None
+    logprobs: list[Any] | None = None
+
+
+class RefusalPart(Shape):
+    type: Literal["refusal"]
+    refusal: str
+
+
+class EncryptedPart(Shape):
+    """Codex's agents write to each other in these. Only OpenAI encrypts them: here they hold plain text."""
+
+    type: Literal["encrypted_content"]
+    encrypted_content: str
+
+
+class AttachedPart(Shape):
+    """Images, audio and binary files reach the model as a note that they could not be read."""
+
+    type: Literal["input_image", "input_file", "input_audio", "input_video"]
+    detail: str | None = None
+    image_url: Any = None
+    audio_url: Any = None
+    input_audio: Any = None
+    filename: str | None = None
+    file_data: str | None = None
+    file_id: str | None = None
+    file_url: str | None = None
+
+
+Part = TextPart | RefusalPart | EncryptedPart | AttachedPart | Unknown
+Parts = ListOf[Annotated[Part, by_type("a content part")]]
+
+
+class KnownItem(Shape, kw_only=True):
+    """These fields are common to every type of item that the gateway knows."""
+
+    id: str | None = None
+    status: str | None = None
+
+
+class Message(KnownItem):
+    type: Literal["message"]
+    role: str
+    content: str | Parts | None
+    phase: str | None = None
+
+
+class AgentMessage(KnownItem):
+    """One of Codex's agents wrote this to another."""
+
+    type: Literal["agent_message"]
+    author: str
+    recipient: str
+    content: str | Parts
+
+
+class ReasoningItem(KnownItem):
+    type: Literal["reasoning"]
+    summary: Parts | None = None
+    content: str | Parts | None = None
+    encrypted_content: str | None = None
+
+
+class CallItem(KnownItem, kw_only=True):
+    """The client runs this call, and sends its result under the same `call_id`."""
+
+    call_id: str | None = None
+
+
+class FunctionCall(CallItem):
+    type: Literal["function_call"]
+    name: str
+    arguments: str | Json | None = None
+    namespace: str | None = None
+
+
+class CustomCall(CallItem):
+    type: Literal["custom_tool_call"]
+    name: str
+    input: str | None = None
+    namespace: str | None = None
+
+
+class ShellCall(CallItem):
+    type: Literal["shell_call", "local_shell_call"]
+    action: Json
+
+
+class PatchCall(CallItem):
+    type: Literal["apply_patch_call"]
+    operation: Json
+
+
+class SearchCall(CallItem):
+    type: Literal["tool_search_call"]
+    arguments: Any = None
+    execution: str | None = None
+
+
+class ResultItem(KnownItem, kw_only=True):
+    """A tool's result. Codex also sends those that no call asked for, with a name and no `call_id`."""
+
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+
+
+class CallOutput(ResultItem):
+    type: Literal[
+        "function_call_output", "custom_tool_call_output", "local_shell_call_output", "apply_patch_call_output"
+    ]
+    output: str | Parts | Json | None = None
+
+
+class Outcome(Shape):
+    type: str
+    exit_code: int | None = None
+
+
+class CommandOutput(Shape):
+    stdout: str
+    stderr: str
+    outcome: Outcome
+
+
+class ShellOutput(ResultItem):
+    type: Literal["shell_call_output"]
+    output: str | ListOf[CommandOutput]
+
+
+class SearchOutput(ResultItem):
+    type: Literal["tool_search_output"]
+    tools: ListOf[ToolInHistory]
+    execution: str | None = None
+
+
+class AdditionalTools(KnownItem):
+    type: Literal["additional_tools"]
+    tools: ListOf[ToolInHistory]
+    role: str | None = None
+
+
+class TextFormat(Shape):
+    """The answer is held to a schema whether or not that is `strict`."""
+
+    type: Literal["text", "json_object", "json_schema"]
+    name: FormatName | None = None
+    description: str | None = None
+    schema: Json | None = None
+    strict: bool | None = None
+
+
+class TextOptions(Shape):
+    format: TextFormat | None = None
+    verbosity: Verbosity | None = None
+
+
+class EffortUpdate(Shape):
+    effort: str | None = None
+
+
+class ConfigurationUpdate(KnownItem):
+    """It overrides the request's own fields, until a later one overrides it."""
+
+    type: Literal["configuration_update"]
+    reasoning: EffortUpdate | None = None
+    text: TextOptions | None = None
+    tools: ToolUpdate | None = None
+
+
+class Compaction(KnownItem):
+    type: Literal["compaction", "context_compaction", "compaction_summary"]
+    encrypted_content: str | None = None
+
+
+class CompactionTrigger(KnownItem):
+    type: Literal["compaction_trigger"]
+
+
+class TimeReminder(KnownItem):
+    type: Literal["current_time_reminder"]
+    current_time: str
+
+
+class ItemReference(KnownItem):
+    type: Literal["item_reference"]
+
+
+class WebSearchCall(KnownItem):
+    type: Literal["web_search_call"]
+    action: Any = None
+
+
+class CodeOutput(Shape):
+    type: str
+    logs: str | None = None
+    url: str | None = None
+
+
+class CodeCall(KnownItem):
+    type: Literal["code_interpreter_call"]
+    code: str | None = None
+    container_id: str | None = None
+    outputs: ListOf[CodeOutput] | None = written_null()
+
+
+class McpListing(KnownItem):
+    """The model is shown what the server lists now, and not this."""
+
+    type: Literal["mcp_list_tools"]
+    server_label: str
+    tools: list[Any] | None = None
+    error: Any = written_null()
+
+
+class McpCall(KnownItem):
+    type: Literal["mcp_call"]
+    server_label: str
+    name: str
+    arguments: str | None = None
+    output: str | None = written_null()
+    error: str | Json | None = written_null()
+    approval_request_id: str | None = None
+
+
+class ApprovalRequest(KnownItem):
+    type: Literal["mcp_approval_request"]
+    server_label: str
+    name: str
+    arguments: str
+
+
+class ApprovalResponse(KnownItem):
+    type: Literal["mcp_approval_response"]
+    approval_request_id: str
+    approve: bool
+    reason: str | None = None
+
+
+ClientCall = FunctionCall | CustomCall | ShellCall | PatchCall | SearchCall
+ClientResult = CallOutput | ShellOutput | SearchOutput
+HostedCall = WebSearchCall | CodeCall | McpCall
+OutputItem = Message | ReasoningItem | ClientCall | HostedCall | McpListing | ApprovalRequest | Compaction
+AnyItem = (
+    OutputItem | ClientResult | AgentMessage | AdditionalTools | ConfigurationUpdate | ApprovalResponse | TimeReminder
+) | (CompactionTrigger | ItemReference | Unknown)
+
+
+def _with_types(items: object) -> object:
+    """Messages and references may leave theirs out."""
+    for item in items if isinstance(items, list) else ():
+        if isinstance(item, dict) and not item.get("type"):
+            item["type"] = "item_reference" if "id" in item and "role" not in item else "message"
+    return items
+
+
+StoredItems = ListOf[Annotated[AnyItem, by_type("an item")]]
+Items = Annotated[StoredItems, Field(max_length=bounds.MESSAGES), BeforeValidator(_with_types)]

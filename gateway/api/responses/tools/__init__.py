@@ -1,0 +1,1 @@
+"""Turns a request's tools into those that the model is offered, and their calls into items."""

@@ -1,0 +1,217 @@
+"""Turns every type of tool into the one kind that the model is shown, and finds the client's tool for a call."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.api.fields import packed
+from gateway.api.responses.shapes.base import Unknown
+from gateway.api.responses.shapes.items import AdditionalTools, AnyItem, ConfigurationUpdate, SearchOutput
+from gateway.api.responses.shapes.request import ResponsesRequest
+from gateway.api.responses.shapes.tools import (
+    AnyTool,
+    ClientTool,
+    ClientToolType,
+    CustomTool,
+    FunctionTool,
+    GrammarInput,
+    McpTool,
+    NamespaceTool,
+    OtherHostedTool,
+    ToolReference,
+    ToolUpdate,
+)
+from gateway.api.responses.tools import client_tools
+from gateway.api.responses.tools.hosted import Offer
+from gateway.api.tools import ToolRegistry
+from gateway.core import bounds
+from gateway.core.conversation import RawInput, Tool
+from gateway.core.errors import InvalidRequest, ToolUnavailable
+from gateway.core.options import ToolChoice
+
+
+class DeclaredTool(Struct, frozen=True):
+    """A tool as its client knows it. For an MCP tool, `namespace` is the server's label."""
+
+    type: Literal["function", "custom", "web_search", "code_interpreter", "mcp", ClientToolType]
+    name: str
+    namespace: str | None = None
+    needs_approval: bool = False
+
+
+def qualified(name: str, namespace: str | None) -> str:
+    """Returns the model's name for a tool. All its tools are in a namespace called `functions` already."""
+    return f"{namespace}.{name}" if namespace and namespace != "functions" else name
+
+
+def names_in(tools: Sequence[AnyTool | Unknown]) -> list[str]:
+    return [tool.name for each in tools for tool, _ in _lowered(each)]
+
+
+class Toolset:
+    """Holds the tools of one request: those that it declares, as the items of its history have changed them."""
+
+    def __init__(self, request: ResponsesRequest, items: Sequence[AnyItem], offers: Mapping[int, Offer]) -> None:
+        self._choice, self._parallel = request.tool_choice, request.parallel_tool_calls is not False
+        self._registry = ToolRegistry()
+        self._declared: dict[str, DeclaredTool] = {}
+        self.offers = list(offers.values())
+        self.notes = [offer.note for offer in self.offers if offer.note]
+        self.echo = [echoed for at, tool in enumerate(request.tools or ()) if (echoed := _echoed(tool, offers.get(at)))]
+        changes = [item for item in items if isinstance(item, AdditionalTools | SearchOutput | ConfigurationUpdate)]
+        added = [tool for item in changes if isinstance(item, AdditionalTools) for tool in item.tools]
+        # With no search to find them by, deferred tools could never be called.
+        self._defers = any(isinstance(tool, ClientTool) and tool.execution == "client" for tool in (*self.echo, *added))
+        for tool in self.echo:
+            for lowered, declared in _lowered(tool, self._is_deferred):
+                self._add(lowered, declared, replaces=False)
+        for offer in self.offers:
+            self._add_offer(offer, may_run=request.max_tool_calls != 0)
+        for item in changes:
+            if not isinstance(item, ConfigurationUpdate):
+                self._add_from_history(item.tools, may_defer=isinstance(item, AdditionalTools))
+            elif item.tools:
+                self._update(item.tools)
+
+    def offered(self) -> tuple[Tool, ...]:
+        return self._registry.offered()
+
+    def declared(self, name: str) -> DeclaredTool:
+        """A call to a tool that nobody declared passes on under the name that the model wrote."""
+        return self._declared.get(name) or DeclaredTool("function", name)
+
+    def hosted_tool(self, name: str) -> Tool | None:
+        """Returns the tool with its server, whether or not its calls wait for approval, if it is on offer."""
+        if name not in self._registry or self._declared[name].type != "mcp":
+            return None
+        return next(tool for offer in self.offers for tool in offer.tools if tool.name == name)
+
+    def check_server(self, label: str | None, param: str) -> None:
+        for offer in self.offers:
+            if offer.listing and offer.listing.error and offer.listing.server_label == label:
+                raise ToolUnavailable(offer.listing.error, param=param)
+
+    def choice(self) -> ToolChoice:
+        given = self._choice
+        if given is None or isinstance(given, str):
+            return self._registry.choice(given or "auto", parallel=self._parallel)
+        if given.type == "allowed_tools":
+            names = [name for reference in given.tools or () for name in self._names(reference)]
+            return self._registry.choice(given.mode or "auto", names, parallel=self._parallel)
+        if names := self._names(given):
+            return self._registry.choice("required", names, parallel=False)
+        self.check_server(given.server_label, "tool_choice")
+        raise InvalidRequest(f"tool_choice demands {given.type[:100]!r}, which is not available.", param="tool_choice")
+
+    def _names(self, reference: ToolReference) -> list[str]:
+        """Returns the model's names for what is referred to."""
+        kind = "web_search" if reference.type.startswith("web_search") else reference.type
+        if kind in ("function", "custom"):
+            name = qualified(reference.name or "", reference.namespace)
+            if name in self._declared:
+                return [name]
+            namesakes = [key for key, tool in self._declared.items() if tool.name == name and tool.type == kind]
+            return namesakes if len(namesakes) == 1 else [name]
+        if kind == "namespace":
+            return [key for key, tool in self._declared.items() if tool.namespace == reference.name]
+        return [
+            key
+            for key, tool in self._declared.items()
+            if tool.type == kind and reference.server_label in (None, tool.namespace)
+            if kind != "mcp" or reference.name in (None, tool.name)
+        ]
+
+    def _is_deferred(self, tool: FunctionTool | CustomTool) -> bool:
+        if not (self._defers and tool.defer_loading):
+            return False
+        choice = self._choice
+        return (
+            choice is None
+            or isinstance(choice, str)
+            or all(each.name != tool.name for each in choice.tools or [choice])
+        )
+
+    def _add(self, tool: Tool, declared: DeclaredTool, *, replaces: bool) -> None:
+        self._registry.add(tool, replaces=replaces)
+        self._registry.show(tool.name)
+        self._declared[tool.name] = declared
+
+    def _add_offer(self, offer: Offer, *, may_run: bool) -> None:
+        for tool in offer.tools:
+            assert tool.host is not None
+            waits = tool.name in offer.needs_approval
+            declared = DeclaredTool(offer.type, tool.host.name, tool.host.server, waits)
+            # To the turn, a call that waits for approval is one of the client's: it is not run, and it ends the turn.
+            self._add(replace(tool, host=None) if waits and may_run else tool, declared, replaces=False)
+
+    def _add_from_history(self, tools: Sequence[AnyTool | Unknown], *, may_defer: bool) -> None:
+        """A tool that can't be offered is left out, since a refusal would come again with every turn."""
+        for tool in tools:
+            if isinstance(tool, McpTool | OtherHostedTool) and tool.type in ("mcp", "file_search"):
+                self.notes.append(f"A tool of type {tool.type} was added to this conversation, but is not available.")
+            for lowered, declared in _lowered(tool, self._is_deferred if may_defer else None):
+                if lowered.name in self._declared or len(self._declared) < bounds.TOOLS:
+                    with contextlib.suppress(InvalidRequest):
+                        self._add(lowered, declared, replaces=True)
+
+    def _update(self, update: ToolUpdate) -> None:
+        removed = [name for reference in update.remove or () for name in self._names(reference)]
+        for name in removed if update.replace is None else self._declared:
+            self._registry.hide(name)
+        for entry in update.replace or update.add or ():
+            self._add_from_history([entry.definition] if entry.definition else [], may_defer=True)
+            for name in self._names(entry.reference) if entry.reference else ():
+                self._registry.show(name)
+
+
+def _lowered(
+    tool: AnyTool | Unknown, is_deferred: Callable[[FunctionTool | CustomTool], bool] | None = None
+) -> Iterator[tuple[Tool, DeclaredTool]]:
+    """Yields the tools that the client runs."""
+    members: Sequence[FunctionTool | CustomTool] = ()
+    namespace, about = None, ""
+    match tool:
+        case FunctionTool() | CustomTool():
+            members = [tool]
+        case NamespaceTool():
+            # A namespace's description is shown once, with its first tool.
+            members, namespace, about = (
+                tool.tools,
+                tool.name,
+                f"{tool.name}: {tool.description}\n" * bool(tool.description),
+            )
+        case ClientTool() if tool.runs_on_client:
+            yield client_tools.as_function(tool), DeclaredTool(tool.type, tool.type)
+    for member in members:
+        if not (is_deferred and is_deferred(member)):
+            name, description, about = qualified(member.name, namespace), about + (member.description or ""), ""
+            yield _as_tool(member, name, description), DeclaredTool(member.type, member.name, namespace)
+
+
+def _as_tool(member: FunctionTool | CustomTool, name: str, description: str) -> Tool:
+    match member:
+        case FunctionTool():
+            return Tool(name, description, packed(member.parameters), bool(member.strict))
+        case CustomTool(format=GrammarInput() as grammar):
+            return Tool(name, description, raw=RawInput(grammar.syntax, grammar.definition))
+        case CustomTool():
+            return Tool(name, description, raw=RawInput())
+        case _:
+            assert_never(member)
+
+
+def _echoed(tool: AnyTool, offer: Offer | None) -> AnyTool | None:
+    """Returns the tool as the response shows it, or None if the model is not offered it."""
+    match tool:
+        case FunctionTool():
+            return replace(tool, strict=bool(tool.strict))
+        case NamespaceTool():
+            return replace(tool, description=tool.description or "")
+        case CustomTool():
+            return tool
+        case ClientTool():
+            return tool if tool.runs_on_client else None
+    return offer.echo if offer else None
