@@ -94,11 +94,14 @@ def _new_stats(scope: Scope, headers: dict[bytes, bytes]) -> RequestStats:
 
 
 def _error_response(error: GatewayError, path: str, runtime: Runtime, context: RequestContext) -> Response:
-    headers = {"x-should-retry": "true" if error.retryable and not context.ran_tools else "false", **error.headers}
-    if error.retryable and error.status in (429, 503):
+    may_retry = error.retryable and not context.ran_tools
+    # A proxy passes a request on after a 503, and its tools would run again.
+    status = 502 if error.status == 503 and context.ran_tools else error.status
+    headers = {"x-should-retry": "true" if may_retry else "false", **error.headers}
+    if may_retry and status in (429, 503):
         headers["retry-after"] = str(max(1, math.ceil(error.retry_after)))
     shapes = [dialect.error_body for dialect in runtime.dialects.values() if path.startswith(dialect.path)]
-    return json_response(shapes[0](error) if shapes else error_body(error), error.status, headers)
+    return json_response(shapes[0](error) if shapes else error_body(error), status, headers)
 
 
 def _limit_headers(quota: Quota | None) -> list[tuple[bytes, bytes]]:

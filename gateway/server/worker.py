@@ -23,6 +23,8 @@ from gateway.tools.toolbox import close_all
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # After the drain, for open replies to be told that it is over.
 _SHUTDOWN_EVENT_SECONDS = 1
+# Long enough for a busy proxy to get a 503 and turn elsewhere. It can't safely resend what it sends as the port closes.
+_SHORTEST_DRAIN_SECONDS = 0.1
 # uvloop accepts one connection for each descriptor and turn of the loop, and a busy loop turns a few times a second.
 _LISTENER_COPIES = 31
 
@@ -44,18 +46,20 @@ class _Server(uvicorn.Server):
         self._admission = admission
         self._running = running
         self._drain_seconds = drain_seconds
-        self._deadline = 0.0
+        self._earliest_exit = self._deadline = 0.0
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """It goes on listening while it drains, so that probes and late requests get a clear answer."""
         if not self._admission.is_draining:
             self._admission.is_draining = True
+            self._earliest_exit = time.monotonic() + _SHORTEST_DRAIN_SECONDS
             self._deadline = time.monotonic() + self._drain_seconds
         elif sig == signal.SIGINT:
             self._deadline = 0.0
 
     async def on_tick(self, counter: int) -> bool:
-        if self._admission.is_draining and (not self._admission.open_here or time.monotonic() > self._deadline):
+        exit_at = self._deadline if self._admission.open_here else self._earliest_exit
+        if self._admission.is_draining and time.monotonic() > exit_at:
             self.should_exit = True
         return await super().on_tick(counter)
 

@@ -2,21 +2,24 @@
 
 import contextlib
 import json
+import signal
 import socket
 import socketserver
 import struct
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 from websockets.sync.client import connect
 
 from gateway.core import bounds
+from gateway.harmony import tokenizer
 from harness.engine import Say, ScriptedEngine
 from harness.gateway import HELLO, free_port, wait_for
-from harness.harmony import answer, ids
+from harness.harmony import answer, call, ids
 from harness.real_engines import ROOT
 from tests.deployment.stack import AUTHORIZATION, SECRETS, gateway_from, services, tool
 
@@ -25,6 +28,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the replicas ne
 ADDRESSES = ("127.0.0.2", "127.0.0.3")
 # One word comes at once, too little to fill a buffer, and the rest never.
 ENDLESS = Say(answer("Hello again"), per_frame=len(ids(answer("Hello"))) - 1, pace=3600)
+NOTES = [{"type": "mcp", "server_label": "notes", "require_approval": "never"}]
 STREAMED = {"messages": HELLO, "stream": True}
 
 
@@ -38,6 +42,21 @@ class Names(socketserver.BaseRequestHandler):
         channel.sendto(header + query[12:] + b"".join(records), self.client_address)
 
 
+class StallAfterANote:
+    """Has the gateway's own tool write a note, and then never ends its reply. A replay ends at once."""
+
+    def __init__(self):
+        self.calls = 0
+        self.has_seen_the_note = False
+
+    async def send(self, exchange):
+        if " written" in tokenizer.decode(exchange.wire.prompt()):
+            self.has_seen_the_note = True
+            return await (ENDLESS if self.calls == 1 else Say(answer("Twice."))).send(exchange)
+        self.calls += 1
+        return await Say(call("notes.write", '{"text":"once"}')).send(exchange)
+
+
 class Scale:
     def __init__(self, stack, folder, engine, database):
         port, front = free_port(), free_port()
@@ -45,14 +64,19 @@ class Scale:
         self.engines = [engine, stack.enter_context(ScriptedEngine())]
         places = {f"http://engine-{number}:8000": found.url for number, found in enumerate(self.engines)}
         places[f"postgresql://gateway:{SECRETS['STACK_DATABASE_PASSWORD']}@postgres/gateway"] = database
-        self.replicas = []
-        for address in ADDRESSES:
-            replica = gateway_from(
-                services("scale")["replica"]["environment"], places, "--host", address, "--port", port
-            )
-            self.replicas.append(stack.enter_context(replica))
+        (tools := folder / "gateway.toml").write_text(
+            f"[mcp.notes]\ncommand = {[sys.executable, str(ROOT / 'tests/tools/servers.py')]}"
+        )
+
+        def start_replica(address):
+            flags = ("--host", address, "--port", port, "--config", tools)
+            replica = stack.enter_context(gateway_from(services("scale")["replica"]["environment"], places, *flags))
             replica.http.base_url = f"http://{address}:{port}"
             replica.wait_until_ready()
+            return replica
+
+        self._start_replica = start_replica
+        self.replicas = [start_replica(address) for address in ADDRESSES]
 
         names = stack.enter_context(socketserver.UDPServer(("127.0.0.1", 0), Names))
         threading.Thread(target=names.serve_forever, daemon=True).start()
@@ -84,6 +108,11 @@ class Scale:
 
         wait_for(is_up)
 
+    def restart_stopped(self):
+        for number, address in enumerate(ADDRESSES):
+            if self.replicas[number].process.poll() is not None:
+                self.replicas[number] = self._start_replica(address)
+
     def say(self, reply):
         for engine in self.engines:
             engine.say(reply)
@@ -96,8 +125,8 @@ class Scale:
         body = json.dumps({"messages": HELLO}).encode().ljust(bounds.BODY_BYTES + extra)
         return self.http.post("/v1/chat/completions", content=body)
 
-    def post(self):
-        return self.http.post("/v1/responses", json={"input": "Hello"})
+    def post(self, **fields):
+        return self.http.post("/v1/responses", json={"input": "Hello", **fields})
 
     def talk(self):
         url = f"ws://{self.url}/v1/responses"
@@ -113,7 +142,7 @@ class Scale:
 
         def met():
             assert request()
-            return any(tried.startswith(f"{status}, ") for tried in self.tries()[seen:])
+            return any(tried.startswith((f"{status}, ", f"{status} : ")) for tried in self.tries()[seen:])
 
         wait_for(met, 60)
 
@@ -126,6 +155,7 @@ def shared_scale(tmp_path_factory, shared_engine, postgres):
 
 @pytest.fixture
 def scale(shared_scale):
+    shared_scale.restart_stopped()
     shared_scale.say(answer("Hello."))
     return shared_scale
 
@@ -152,15 +182,59 @@ def test_a_websocket_passes(scale):
 
 def test_the_largest_body_passes_and_a_larger_one_gets_an_error_in_json(scale):
     assert scale.post_largest().json()["choices"][0]["message"]["content"] == "Hello."
-    refusal = scale.post_largest(extra=1)
-    assert (refusal.status_code, refusal.json()["error"]["code"]) == (413, "request_too_large")
+    reply = scale.post_largest(extra=1)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "request_too_large")
 
 
-# The rest come last, since they stop the replicas.
+def end_the_drain_early(replica):
+    replica.process.terminate()
+    wait_for(lambda: replica.http.get("/ready").status_code == 503)
+    replica.process.send_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("stop", "code"),
+    [(end_the_drain_early, "shutting_down"), (lambda replica: replica.process.kill(), "gateway_unavailable")],
+)
+def test_a_request_whose_tool_has_run_is_not_replayed(scale, stop, code):
+    scale.say(script := StallAfterANote())
+    with ThreadPoolExecutor() as threads:
+        asking = threads.submit(scale.post, tools=NOTES)
+        wait_for(lambda: script.has_seen_the_note)
+        (replica,) = [replica for replica in scale.replicas if replica.metric("running_replies")]
+        stop(replica)
+        replica.process.wait(30)
+    reply = asking.result()
+    assert script.calls == 1
+    assert (reply.status_code, reply.json()["error"]["code"], reply.headers["x-should-retry"]) == (502, code, "false")
+
+
+def test_no_request_is_lost_from_a_replicas_sigterm_to_after_its_exit(scale):
+    process = scale.replicas[0].process
+
+    def keep_asking():
+        statuses = set()
+        while not has_exited.is_set():
+            statuses.add(scale.post().status_code)
+        return statuses | {scale.post().status_code}
+
+    has_exited, seen = threading.Event(), len(scale.tries())
+    with ThreadPoolExecutor(8) as threads:
+        clients = [threads.submit(keep_asking) for _ in range(8)]
+        try:
+            wait_for(lambda: len(scale.tries()) > seen + 16)
+            process.terminate()
+            assert process.wait(90) == 0
+        finally:
+            has_exited.set()
+    assert all(client.result() == {200} for client in clients), set(scale.tries()[seen:])
+
+
 class TestADrainingReplica:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
     def draining(shared_scale):
+        shared_scale.restart_stopped()
         replica = shared_scale.replicas[0]
         shared_scale.say(ENDLESS)
         with replica.http.stream("POST", "/v1/chat/completions", json=STREAMED):
@@ -184,7 +258,8 @@ def test_a_replica_that_is_down_is_passed_over(scale):
     first.process.terminate()
     first.process.wait(90)
     scale.passes_over(502, lambda: scale.post().status_code == 200)
+    scale.passes_over(502, lambda: scale.post_largest().status_code == 200)
     second.process.terminate()
     second.process.wait(90)
-    refusal = scale.post()
-    assert (refusal.status_code, refusal.json()["error"]["code"]) == (502, "gateway_unavailable")
+    reply = scale.post()
+    assert (reply.status_code, reply.json()["error"]["code"]) == (502, "gateway_unavailable")
