@@ -1,10 +1,12 @@
 """Runs the command's own `main` in a fork of a process that has loaded everything. A real start takes seconds."""
 
+import json
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["harness.warm"])
@@ -48,6 +50,9 @@ def _run(arguments, stdout, stderr, environment, folder):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     os.environ.clear()
     os.environ.update(environment)
+    # A test may shorten a wait that is no setting, such as {"gateway.core.bounds.KEEP_ALIVE_SECONDS": 0.05}.
+    for name, value in json.loads(environment.get("TEST_CONSTANTS", "{}")).items():
+        mock.patch(name, value).start()
     os.chdir(folder)
     sys.argv = arguments
     main()

@@ -1,9 +1,29 @@
 """Responses payloads and streams, held to the SDK's types and to the order of events."""
 
+import asyncio
+import threading
+
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from harness.engine import Say
+
 _EVENT = TypeAdapter(ResponseStreamEvent)
+
+
+class Paused(Say):
+    """The engine holds its stream back after `frames` frames, until the test calls `resume`."""
+
+    def __init__(self, output, frames=1, **options):
+        super().__init__(output, **options)
+        self._frames, self._resumed = frames, threading.Event()
+        self.resume = self._resumed.set
+
+    async def _frame_ends(self, count, asked_interval):
+        for sent in range(count):
+            while sent == self._frames and not self._resumed.is_set():
+                await asyncio.sleep(0.005)
+            yield sent + 1
 
 
 def function(name="get_weather", **more):

@@ -83,11 +83,11 @@ class Text(Struct, gc=False):
     logprobs: Sequence[Logprob] = ()
 
 
-class Running(Struct):
+class ToolStarted(Struct):
     """The open call is whole, and the gateway is running it."""
 
 
-class Returned(Struct):
+class ToolResult(Struct):
     """The open call's result, as the model is shown it."""
 
     text: str
@@ -123,4 +123,4 @@ class Finished(Struct):
     stop_string: str | None = None
 
 
-Event = Opened | Text | Running | Returned | Compacted | Finished
+Event = Opened | Text | ToolStarted | ToolResult | Compacted | Finished

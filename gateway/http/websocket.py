@@ -5,14 +5,16 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from typing import Annotated, Literal, cast
+from functools import partial
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 from msgspec.structs import replace
+from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from gateway.api import sse
-from gateway.api.body import check_size, parse_body
+from gateway.api.body import QUICK_BYTES, Model, RequestModel, check_size, parse_body
 from gateway.api.responses.dialect import ResponsesDialect
 from gateway.api.responses.input.items import as_items
 from gateway.api.responses.output.reply import ResponsesReply
@@ -25,7 +27,7 @@ from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, InvalidRequest, Overloaded, ShuttingDown, Unsupported, as_gateway_error
 from gateway.core.object_ids import new_id
 from gateway.core.stats import RequestStats
-from gateway.core.tasks import BackgroundTasks
+from gateway.core.tasks import BackgroundTasks, off_loop_if
 from gateway.http.runtime import Runtime
 from gateway.jobs.responses import RunningResponses
 from gateway.telemetry.observer import Observer
@@ -39,13 +41,13 @@ class _Create(ResponsesRequest):
     stream_id: str | None = None
 
 
-class _Envelope(msgspec.Struct):
-    """What routes a message, even one that turns out to be invalid."""
+class _Envelope(RequestModel):
+    """These fields route a message, even one that turns out to be invalid."""
 
     type: str = ""
-    stream_id: Annotated[str, msgspec.Meta(max_length=256)] | None = None
+    stream_id: Annotated[str, Field(max_length=256)] | None = None
     previous_response_id: str | None = None
-    input: msgspec.Raw = msgspec.Raw(b"null")
+    input: Any = None
 
 
 class _Remembered(msgspec.Struct):
@@ -100,13 +102,13 @@ class Session:
 
     async def _accept(self, raw: bytes) -> None:
         try:
-            envelope = msgspec.json.decode(raw.decode(), type=_Envelope)
-        except (ValueError, RecursionError) as error:
-            await self._send(None, [error_event(InvalidRequest(f"The message is not a valid event: {error}."), 0)])
+            envelope = await _parsed(raw, _Envelope)
+        except GatewayError as error:
+            await self._send(None, [error_event(error, 0)])
             return
         lane, waiting = envelope.stream_id, [each for queue in self._lanes.values() for each in queue]
         if envelope.type == "response.steer":
-            await self._steer(Steer(envelope.previous_response_id, envelope.input), raw)
+            await self._steer(Steer(envelope.previous_response_id, envelope.input, len(raw)), raw)
         elif len(waiting) >= bounds.SOCKET_REQUESTS or sum(map(len, waiting)) > bounds.SOCKET_BYTES:
             await self._send(lane, [error_event(Overloaded("Too many requests are open on this connection."), 0)])
         elif lane in self._lanes:
@@ -127,7 +129,7 @@ class Session:
         queue = self._lanes[lane]
         while queue:
             try:
-                request: _Create | None = parse_body(queue[0], _Create)
+                request: _Create | None = await _parsed(queue[0], _Create)
                 while request:
                     request = await self._respond_with_steering(lane, request)
             except Exception as error:
@@ -224,6 +226,10 @@ class Session:
             with contextlib.suppress(WebSocketDisconnect, RuntimeError):
                 for event in events:
                     await self._socket.send_text((opening + sse.encode(event)[1:]).decode())
+
+
+async def _parsed(raw: bytes, model: type[Model]) -> Model:
+    return await off_loop_if(len(raw) > QUICK_BYTES, partial(parse_body, raw, model))
 
 
 def _numbered(events: Sequence[StreamEvent], reply: ResponsesReply) -> list[StreamEvent]:

@@ -93,7 +93,7 @@ async def close_all(servers: dict[str, Server]) -> None:
         await asyncio.wait([session.task for session in sessions], timeout=_LONGEST_CLOSING_SECONDS)
 
 
-class Sessions:
+class ToolSessions:
     """Holds one response's sessions. Each opens at its first call, and no other response ever uses it."""
 
     def __init__(self, servers: dict[str, Server], owner: str, thread: str) -> None:

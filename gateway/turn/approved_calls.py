@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.core.conversation import ApprovedCall, Call, Conversation, Item, Result
 from gateway.core.errors import InvalidRequest
-from gateway.core.events import Event, Kind, Opened, Returned, Running, Text
+from gateway.core.events import Event, Kind, Opened, Text, ToolResult, ToolStarted
 from gateway.core.options import TurnOptions
 from gateway.store.calls import CallStore
 from gateway.turn.compaction import StartTurns
@@ -50,9 +50,9 @@ class ApprovedTurns(Struct):
     async def _run(self, *, live: bool) -> AsyncGenerator[list[Event]]:
         items: list[Item] = [*self.conversation.items]
         for call in self.calls:
-            yield [Opened(Kind.CALL, call.tool.name, call.id), Text(Kind.CALL, call.arguments), Running()]
-            yield [returned := await self._run_once(call)]
-            items += [Call(call.id, call.tool.name, call.arguments), Result(call.id, returned.text)]
+            yield [Opened(Kind.CALL, call.tool.name, call.id), Text(Kind.CALL, call.arguments), ToolStarted()]
+            yield [result := await self._run_once(call)]
+            items += [Call(call.id, call.tool.name, call.arguments), Result(call.id, result.text)]
         turns = await self.start(replace(self.conversation, items=items), self.options)
         if not live:
             yield await turns.whole()
@@ -61,14 +61,16 @@ class ApprovedTurns(Struct):
             async for events in batches:
                 yield events
 
-    async def _run_once(self, call: ApprovedCall) -> Returned:
+    async def _run_once(self, call: ApprovedCall) -> ToolResult:
         if not await self.store.claim(call.id, call.expires_at):
             fields = (await self.store.results(self.owner, [call.id], is_required=True)).get(call.id)
-            return Returned(KeptCall(*fields).result, failed=False) if fields else Returned(_RAN_BEFORE, failed=True)
+            return (
+                ToolResult(KeptCall(*fields).result, failed=False) if fields else ToolResult(_RAN_BEFORE, failed=True)
+            )
         # The other half of the context is for the answer.
         room = (self.plan.context_length - self.plan.prompt.count) // (2 * len(self.calls))
-        returned, _ = await self.tools.run(call.tool, call.arguments, room)
-        if not returned.failed:
-            kept = KeptCall(call.tool.name, call.arguments, returned.text, self.options.tool_thread)
+        result, _ = await self.tools.run(call.tool, call.arguments, room)
+        if not result.failed:
+            kept = KeptCall(call.tool.name, call.arguments, result.text, self.options.tool_thread)
             await self.store.keep_results(self.owner, {call.id: kept}, self.options.response_id)
-        return returned
+        return result

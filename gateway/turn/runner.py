@@ -6,7 +6,7 @@ from typing import Protocol, assert_never
 
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, InvalidModelOutput
-from gateway.core.events import Event, Finished, Returned, Running
+from gateway.core.events import Event, Finished, ToolResult, ToolStarted
 from gateway.core.stats import TurnStats
 from gateway.generation.failover import FailoverRunner
 from gateway.store.calls import CallStore
@@ -98,7 +98,7 @@ class TurnRunner:
                             await validator.check_new_messages()
                         yield events
                 case RunTool():
-                    yield [Running()]
+                    yield [ToolStarted()]
                     yield [await self._run_tool(step, state, keeper)]
                 case Finished():
                     if validator:
@@ -110,7 +110,7 @@ class TurnRunner:
                 case _:
                     assert_never(step)
 
-    async def _run_tool(self, step: RunTool, state: TurnState, keeper: ReasoningKeeper) -> Returned:
+    async def _run_tool(self, step: RunTool, state: TurnState, keeper: ReasoningKeeper) -> ToolResult:
         assert self._tools is not None
         tool, arguments = self.plan.hosted[step.call.name], step.call.text
         returned, message = await self._tools.run(tool, arguments, step.room)

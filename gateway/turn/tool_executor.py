@@ -7,10 +7,10 @@ import msgspec
 
 from gateway.core.context import RequestContext
 from gateway.core.conversation import Tool
-from gateway.core.events import Returned
+from gateway.core.events import ToolResult
 from gateway.core.stats import ToolRun
 from gateway.harmony.renderer import Renderer
-from gateway.tools.toolbox import Server, Sessions
+from gateway.tools.toolbox import Server, ToolSessions
 
 
 class ToolExecutor:
@@ -19,10 +19,10 @@ class ToolExecutor:
     def __init__(self, servers: dict[str, Server], renderer: Renderer, context: RequestContext, thread: str) -> None:
         self._renderer = renderer
         self._context = context
-        self._sessions = Sessions(servers, context.caller.owner, thread)
+        self._sessions = ToolSessions(servers, context.caller.owner, thread)
         context.resources.callback(self._sessions.close)
 
-    async def run(self, tool: Tool, text: str, room: int) -> tuple[Returned, list[int]]:
+    async def run(self, tool: Tool, text: str, room: int) -> tuple[ToolResult, list[int]]:
         """Returns as much of the result as fits in `room` tokens, and its message."""
         assert tool.host is not None
         context, started = self._context, time.monotonic()
@@ -36,7 +36,7 @@ class ToolExecutor:
             result, failed = await self._sessions.call(tool.host.server, tool.host.name, arguments)
         run.ended, run.failed = time.monotonic(), failed
         result, ids = self._renderer.result(tool, result, room, context.caller.salt)
-        return Returned(result, failed), ids
+        return ToolResult(result, failed), ids
 
 
 def _arguments(tool: Tool, text: str) -> dict[str, Any]:

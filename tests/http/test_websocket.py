@@ -8,7 +8,7 @@ from gateway.core import bounds
 from harness.engine import Say
 from harness.gateway import wait_for
 from harness.harmony import THOUGHT, answer, call
-from harness.responses import added_up, function, texts
+from harness.responses import Paused, added_up, function, texts
 
 
 def socket_to(gateway, **headers):
@@ -68,6 +68,12 @@ def test_errors_leave_the_socket_usable(gateway):
         assert exchange(socket, input="Three")["status"] == "completed"
 
 
+def test_half_a_surrogate_pair_is_served(gateway, engine):
+    with socket_to(gateway) as socket:
+        assert exchange(socket, input="Cut \ud83c here")["status"] == "completed"
+    assert "Cut \ufffd here" in engine.prompt()
+
+
 def test_the_sdk(gateway):
     with gateway.sdk.responses.connect() as connection:
         connection.response.create(model="gpt-oss-20b", input="Hi", stream_id="main")
@@ -98,17 +104,19 @@ def test_a_hang_up_frees_the_engine(gateway, engine):
     wait_for(lambda: engine.open_replies == 0, 5)
 
 
-def steered(connection, until, request=None, **steer):
+def steered(connection, reply, until, request=None, **steer):
     """The events from the steering of a new response up to one of the type `until`."""
     connection.response.create(input="Plan it.", instructions="The rule.", store=False, **request or {})
     response_id = connection.recv().response.id
     connection.send({"type": "response.steer", "previous_response_id": response_id, "input": "Go left.", **steer})
-    return response_id, read_to(connection, until)
+    events = read_to(connection, "response.steer.accepted", "response.steer.failed")
+    reply.resume()
+    return response_id, events if events[-1].type == until else events + read_to(connection, until)
 
 
-def read_to(connection, until):
+def read_to(connection, *until):
     events = [connection.recv()]
-    while events[-1].type != until:
+    while events[-1].type not in until:
         events.append(connection.recv())
     for event in events:
         type(event).model_validate(event.to_dict())
@@ -116,9 +124,9 @@ def read_to(connection, until):
 
 
 def test_steering_brings_a_successor(gateway, engine):
-    engine.say(Say(answer("Straight on."), pace=0.15), answer("Left."))
+    engine.say(reply := Paused(answer("Straight on.")), answer("Left."))
     with gateway.sdk.responses.connect() as connection:
-        first, events = steered(connection, "response.completed")
+        first, events = steered(connection, reply, "response.completed")
         successor = read_to(connection, "response.completed")[-1].response
     assert "response.steer.accepted" in [event.type for event in events]
     assert [event.sequence_number for event in events] == list(range(1, len(events) + 1))
@@ -131,9 +139,9 @@ def test_steering_brings_a_successor(gateway, engine):
 
 
 def test_steering_waits_for_a_tools_result(gateway, engine):
-    engine.say(Say(call("get_weather", "{}"), pace=0.15), answer("Left."))
+    engine.say(reply := Paused(call("get_weather", "{}")), answer("Left."))
     with gateway.sdk.responses.connect() as connection:
-        first, events = steered(connection, "response.steer.pending", {"tools": [function()]})
+        first, events = steered(connection, reply, "response.steer.pending", {"tools": [function()]})
         (stub,) = events[-1].required_input
         connection.response.create(input=[{**stub.to_dict(), "output": "sleet"}], previous_response_id=first)
         read_to(connection, "response.completed")
@@ -149,9 +157,9 @@ def test_steering_waits_for_a_tools_result(gateway, engine):
     ],
 )
 def test_steering_that_fails_returns_its_input(gateway, engine, steer, fault, code):
-    engine.say(Say(THOUGHT * 2, pace=0.15, fault=fault))
+    engine.say(reply := Paused(THOUGHT * 2, fault=fault))
     with gateway.sdk.responses.connect() as connection:
-        failure = steered(connection, "response.steer.failed", **steer)[1][-1]
+        failure = steered(connection, reply, "response.steer.failed", **steer)[1][-1]
     assert (failure.error.code, failure.steer.input) == (code, "Go left.")
     wait_for(lambda: engine.open_replies == 0, 5)
 

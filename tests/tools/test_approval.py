@@ -15,6 +15,7 @@ from harness.engine import Replay, Say
 from harness.gateway import HELLO
 from harness.harmony import NEXT, THOUGHT, answer, call, ids
 from harness.responses import texts
+from tests.http.test_websocket import exchange, socket_to
 from tests.tools.test_hosted import NOTES, item_of, kinds
 
 agents.set_tracing_disabled(True)
@@ -228,6 +229,20 @@ def test_an_approved_call_meets_tool_choice_and_counts_toward_the_limit(gateway,
 def test_half_a_call_asks_for_nothing(gateway, engine, note, stream):
     engine.say(Say(note.call[:-20], "length"))
     assert kinds(gateway.respond(stream, tools=[GUARDED])) == ["mcp_list_tools"]
+
+
+def test_on_a_websocket_that_stores_nothing(gateway, engine, note):
+    engine.say(note.call, answer("Done."))
+    with socket_to(gateway, authorization="Bearer any") as socket:
+        asked = exchange(socket, input="Hi", tools=[GUARDED])
+        done = exchange(socket, input=[decision(asked)], tools=[GUARDED], previous_response_id=asked["id"])
+    assert (kinds(done), note.runs) == (["mcp_call", "message"], 1)
+
+
+def test_in_the_background(gateway, engine, note):
+    asked = ask(gateway, engine, note, stream=True, background=True)
+    fields = {"tools": [GUARDED], "previous_response_id": asked["id"], "input": [decision(asked)]}
+    assert (kinds(gateway.respond(True, background=True, **fields)), note.runs) == (["mcp_call", "message"], 1)
 
 
 @pytest.mark.parametrize("approves", [True, False], ids=["approved", "declined"])

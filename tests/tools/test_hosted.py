@@ -12,7 +12,7 @@ from gateway.api.responses.tools.hosted import mcp_name
 from gateway.config.tables import McpSettings
 from gateway.harmony import tokenizer
 from gateway.tools.listing import ListedTool, Listing
-from gateway.tools.toolbox import Server, Sessions, close_all
+from gateway.tools.toolbox import Server, ToolSessions, close_all
 from harness import real_engines
 from harness.engine import Replay, Say
 from harness.gateway import HELLO, Gateway, wait_for
@@ -198,7 +198,7 @@ def test_a_call_that_takes_too_long_becomes_a_result(servers_url):
         settings = McpSettings(url=f"{servers_url}/notes", headers={"x-token": "secret"}, timeout_seconds=0.1)
         servers = {"notes": Server("notes", settings)}
         try:
-            return await Sessions(servers, "owner", "thread").call("notes", "misbehave", {"how": "hang"})
+            return await ToolSessions(servers, "owner", "thread").call("notes", "misbehave", {"how": "hang"})
         finally:
             await close_all(servers)
 

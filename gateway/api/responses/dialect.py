@@ -1,12 +1,11 @@
 """Responses, as the pipeline meets it."""
 
-import asyncio
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.api.body import missing
+from gateway.api.body import QUICK_MESSAGES, missing
 from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
 from gateway.api.responses.input import lowering
@@ -24,6 +23,7 @@ from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.effort import with_stated_effort
 from gateway.core.object_ids import new_id
+from gateway.core.tasks import off_loop_if
 from gateway.jobs.response_job import ResponseJob
 from gateway.jobs.responses import RunningResponses
 from gateway.store.responses import ResponseSource
@@ -31,8 +31,6 @@ from gateway.store.store import Store
 from gateway.tools.toolbox import Server
 from gateway.turn.restoration import KeptCall, kept_calls
 from gateway.turn.runner import Turns
-
-_QUICK_ITEMS = 1000
 
 
 class ResponsesDialect(Struct, frozen=True):
@@ -65,7 +63,7 @@ class ResponsesDialect(Struct, frozen=True):
         kept = await kept_calls(hosted_items.kept_call_ids(items), self.store.calls, owner, is_required=is_stored)
         lower = partial(self._lower, request, context, source, inputs, items, offers, kept)
         # What comes from the store has no limit on its size.
-        return await asyncio.to_thread(lower) if earlier or len(items) > _QUICK_ITEMS else lower()
+        return await off_loop_if(bool(earlier) or len(items) > QUICK_MESSAGES, lower)
 
     async def _earlier_items(self, request: ResponsesRequest, owner: str) -> tuple[list[AnyItem], ResponseSource]:
         if self.earlier is not None:
@@ -77,7 +75,7 @@ class ResponsesDialect(Struct, frozen=True):
             stored, source = await self.store.responses.history(owner, parent_id), ResponseSource(owner, (), parent_id)
         else:
             return [], ResponseSource(owner, ())
-        return await asyncio.to_thread(from_store, stored) if len(stored) > _QUICK_ITEMS else from_store(stored), source
+        return await off_loop_if(len(stored) > QUICK_MESSAGES, partial(from_store, stored)), source
 
     def _lower(
         self,

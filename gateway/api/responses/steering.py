@@ -39,7 +39,8 @@ class Steer(msgspec.Struct):
 
     previous_response_id: str | None
     # As it was sent, since a failure returns it.
-    input: msgspec.Raw
+    input: object
+    size: int
     items: list[AnyItem] = []
     id: str | None = None
 
@@ -78,7 +79,7 @@ class Steering:
                 "steering_not_supported", "A response that compacts or has a conversation can't be steered."
             )
         waiting = [each for steers in self._waiting.values() for each in steers]
-        if len(waiting) >= bounds.SOCKET_REQUESTS or sum(len(each.input) for each in waiting) > bounds.BODY_BYTES:
+        if len(waiting) >= bounds.SOCKET_REQUESTS or sum(each.size for each in waiting) > bounds.BODY_BYTES:
             return steer.failure("too_many_pending_steers", "Too much steering input is waiting on this connection.")
         steer.id = new_id("steer")
         self._waiting.setdefault(target.id, []).append(steer)

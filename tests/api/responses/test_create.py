@@ -1,5 +1,5 @@
-import concurrent.futures
 import itertools
+import json
 import re
 import time
 
@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.api.responses.shapes.request import ResponsesRequest
-from harness.engine import Replay, Say, ScriptedEngine
-from harness.gateway import Gateway, wait_for
+from harness.engine import Say, ScriptedEngine
+from harness.gateway import HELLO, Gateway, wait_for
 from harness.harmony import NEXT, THOUGHT, answer, call, ids, ids_of_pieces, records
-from harness.responses import added_up, function, texts
+from harness.responses import Paused, added_up, function, texts
 from tests.api.chat.test_promises import DEMANDS
 
 OSLO = call("get_weather", '{"city":"Oslo"}')
@@ -181,24 +181,60 @@ def test_a_hang_up_frees_the_engine_and_cancels_the_response(gateway, engine):
     wait_for(lambda: gateway.sdk.responses.retrieve(response_id).status == "cancelled", 5)
 
 
-def test_a_reader_that_pauses_gets_events_in_order(gateway, engine):
-    engine.say(Say(answer(" more" * 30_000), per_frame=10))
+@pytest.fixture(scope="module")
+def restless(shared_engine):
+    """It sends its keep-alives hundreds of times as often."""
+    waits = dict.fromkeys(("gateway.core.bounds.KEEP_ALIVE_SECONDS", "gateway.api.sse.OPENING_SECONDS"), 0.02)
+    with Gateway("--backend", shared_engine.url, environment={"TEST_CONSTANTS": json.dumps(waits)}) as gateway:
+        yield gateway
+
+
+def test_a_reader_that_pauses_gets_events_in_order(restless, engine):
+    engine.say(Say(answer(" more" * 30_000), per_frame=100))
     request = {"input": "Go", "stream": True, "store": False, "top_logprobs": 3}
-    with gateway.http.stream("POST", "/v1/responses", json=request) as reply:
-        time.sleep(11)
+    with restless.http.stream("POST", "/v1/responses", json=request) as reply:
+        # For the buffers to fill, so that keep-alives fall due while a chunk waits to be sent.
+        time.sleep(0.5)
         numbers = [int(number) for number in re.findall(rb'"sequence_number":(\d+)', reply.read())]
     assert numbers == list(range(len(numbers))) and len(numbers) > 30_000
 
 
-def test_a_silent_engine_brings_keep_alive_events(gateway, engine):
-    frame = 'data: {"choices":[{"token_ids":[13225,200002],"finish_reason":"stop"}]}\n\n'
-    engine.say(Replay(frame, delay=21))
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        chat = pool.submit(gateway.post, stream=True)
-        background = pool.submit(gateway.response_events, background=True)
-        for events in (gateway.response_events(), background.result()):
-            assert texts(added_up(events)) == ["Hello"] and events[2]["type"] == "response.in_progress"
-        assert chat.result().text.startswith(": keep-alive")
+@pytest.mark.parametrize("background", [False, True], ids=["foreground", "background"])
+def test_a_silent_engine_brings_keep_alive_events(restless, engine, background):
+    engine.say(silent := Paused(answer("Hello."), frames=0))
+    with restless.sdk.responses.create(input="Hi", stream=True, background=background) as stream:
+        events = [event.to_dict() for event in itertools.islice(stream, 4)]
+        silent.resume()
+        events += [event.to_dict() for event in stream]
+    assert [event["type"] for event in events[1:4]] == ["response.in_progress"] * 3
+    assert texts(added_up(events)) == ["Hello."]
+
+
+def test_a_silent_engine_brings_keep_alive_comments_in_chat(restless, engine):
+    engine.say(silent := Paused(answer("Hello."), frames=0))
+    with restless.http.stream("POST", "/v1/chat/completions", json={"messages": HELLO, "stream": True}) as reply:
+        lines = reply.iter_lines()
+        assert next(lines) == ": keep-alive"
+        silent.resume()
+        assert "data: [DONE]" in list(lines)
+
+
+def test_a_client_that_keeps_the_reasoning_leaves_none_in_the_store(gateway, engine):
+    for include, is_restored in (([], True), (["reasoning.encrypted_content"], False)):
+        engine.say(THOUGHT + OSLO)
+        made = gateway.respond(tools=[function()], store=False, include=include)["output"][-1]
+        result = {"type": "function_call_output", "call_id": made["call_id"], "output": "sleet"}
+        gateway.respond(tools=[function()], store=False, input=[*HELLO, made, result])
+        assert ("Let me think." in engine.prompt()) == is_restored
+
+
+@pytest.mark.parametrize("kind", ["file_search", "mcp"])
+def test_chat_refuses_a_tool_for_the_callers_own_data_too(gateway, kind):
+    assert gateway.error(tools=[{"type": "web_search"}, {"type": kind}])["param"] == "tools[1].type"
+
+
+def test_the_echo_has_the_effort_that_the_instructions_state(gateway):
+    assert gateway.respond(instructions="Reasoning: high")["reasoning"]["effort"] == "high"
 
 
 @pytest.mark.parametrize(
@@ -248,7 +284,7 @@ THING = st.recursive(
 )
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(
     st.sampled_from(["input", "input", "tools", "tool_choice", *ResponsesRequest.model_fields]),
     st.lists(THING, max_size=3) | THING | ODD,

@@ -81,6 +81,9 @@ ITEMS = {
     "no content": ({"role": "assistant", "content": None}, ""),
     "parsed arguments": ({**CALL, "arguments": {"a": 1}}, '<|message|>{"a":1}'),
     "parsed result": ({"type": "function_call_output", "call_id": "a", "output": {"a": 1}}, '<|message|>{"a":1}'),
+    "list as a result": ({"type": "function_call_output", "call_id": "a", "output": [1, 2]}, "<|message|>[1,2]"),
+    "rows as a result": ({"type": "function_call_output", "call_id": "a", "output": [{"a": 1}]}, '>{"a":1}'),
+    "number as an id": ({**CALL, "id": 7, "status": False}, "to=functions.f"),
     "flawed tools": ({"type": "additional_tools", "tools": [{"type": "function"}, function("two words")]}, ""),
     "server that is not set up": (
         {"type": "additional_tools", "tools": [{"type": "mcp", "server_label": "a"}]},

@@ -87,7 +87,7 @@ def _call(call: wire.ClientCall) -> Call:
     call_id = call.call_id or call.id or ""
     match call:
         case wire.FunctionCall():
-            return Call(call_id, qualified(call.name, call.namespace), _as_text(call.arguments or "{}"))
+            return Call(call_id, qualified(call.name, call.namespace), call.arguments or "{}")
         case wire.CustomCall():
             return Call(call_id, qualified(call.name, call.namespace), call.input or "", is_json=False)
     return Call(call_id, *client_tools.as_written(call))
@@ -96,7 +96,7 @@ def _call(call: wire.ClientCall) -> Call:
 def _result(result: wire.ClientResult) -> str:
     match result:
         case wire.CallOutput(output=output):
-            text = _as_text(output) if isinstance(output, dict) else _text(output)
+            text = _text(output)
             if result.type != "apply_patch_call_output":
                 return text
             return f"{'The patch failed.' if result.status == 'failed' else 'The patch was applied.'}\n{text}".rstrip()
@@ -137,8 +137,12 @@ def _part_text(part: wire.Part) -> str:
             return attachments.file_text(part.filename, part.file_data)
         case wire.AttachedPart():
             return attachments.unreadable(attachments.MEDIA_PARTS[part.type])
+        case Unknown() if "type" not in part:
+            # It is a tool's own JSON, such as a row of a table.
+            return attachments.as_text(part)
         case Unknown():
-            return _any_text(part) or attachments.unreadable(attachments.MEDIA_PARTS.get(part.type, part.type))
+            media = attachments.MEDIA_PARTS.get(part.type)
+            return attachments.unreadable(media) if media else attachments.unknown_part(part.type, _any_text(part))
         case _:
             assert_never(part)
 
@@ -150,7 +154,3 @@ def _any_text(value: object, depth: int = 6) -> str:
     if isinstance(value, list) and depth:
         return "\n".join(filter(None, (_any_text(each, depth - 1) for each in value)))
     return value if isinstance(value, str) else ""
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -14,7 +14,7 @@ from gateway.api.responses.tools import approvals, client_tools
 from gateway.api.responses.tools.hosted_items import HostedState
 from gateway.api.responses.tools.toolset import Toolset
 from gateway.core.conversation import Summary
-from gateway.core.events import Kind, Opened, Returned
+from gateway.core.events import Kind, Opened, ToolResult
 from gateway.store.encryption import Cipher
 
 StreamedItem = wire.Message | wire.ReasoningItem | wire.FunctionCall | wire.CustomCall | wire.CodeCall | wire.McpCall
@@ -69,7 +69,7 @@ class ItemBuilder:
                 return wire.McpCall("mcp_call", label, tool.name, "", approval_request_id=approval_id, id=item_id)
         return None
 
-    def whole(self, message: OpenMessage, status: str, returned: Returned | None = None) -> wire.OutputItem:
+    def whole(self, message: OpenMessage, status: str, result: ToolResult | None = None) -> wire.OutputItem:
         item, text = message.item, "".join(message.pieces)
         match item:
             case wire.Message():
@@ -82,19 +82,19 @@ class ItemBuilder:
             case wire.CustomCall():
                 return replace(item, status=status, input=text)
             case wire.CodeCall():
-                outputs = [wire.CodeOutput("logs", returned.text)] if returned else None
+                outputs = [wire.CodeOutput("logs", result.text)] if result else None
                 return replace(item, status=status, code=text, outputs=outputs)
-            case wire.McpCall() if returned and returned.failed:
-                error = {"type": "mcp_tool_execution_error", "content": [{"type": "text", "text": returned.text}]}
+            case wire.McpCall() if result and result.failed:
+                error = {"type": "mcp_tool_execution_error", "content": [{"type": "text", "text": result.text}]}
                 return replace(item, status=status, arguments=text, error=error)
             case wire.McpCall():
-                return replace(item, status=status, arguments=text, output=returned.text if returned else None)
+                return replace(item, status=status, arguments=text, output=result.text if result else None)
             case None:
-                return self._unstreamed_call(message.opened, text, status, returned)
+                return self._unstreamed_call(message.opened, text, status, result)
             case _:
                 assert_never(item)
 
-    def _unstreamed_call(self, opened: Opened, text: str, status: str, returned: Returned | None) -> wire.OutputItem:
+    def _unstreamed_call(self, opened: Opened, text: str, status: str, result: ToolResult | None) -> wire.OutputItem:
         tool = self._toolset.declared(opened.name)
         match tool.type:
             case "mcp":
@@ -104,7 +104,7 @@ class ItemBuilder:
                 call = client_tools.call_item(tool.type, text)
                 return replace(call, id=new_item_id(call.type), status=status, call_id=opened.call_id)
         assert self._hosted.pages is not None
-        action = self._hosted.pages.action(opened.name, text, returned.text if returned else None)
+        action = self._hosted.pages.action(opened.name, text, result.text if result else None)
         return wire.WebSearchCall("web_search_call", action, id=_item_id("ws", opened), status=status)
 
     def compaction(self, summary: Summary) -> wire.Compaction:

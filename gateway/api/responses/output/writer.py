@@ -27,7 +27,7 @@ from gateway.api.responses.shapes.response import (
 from gateway.api.responses.tools.browsing import Citations
 from gateway.api.responses.tools.hosted_items import HostedState
 from gateway.core.errors import GatewayError
-from gateway.core.events import Compacted, Event, Finished, Kind, Opened, Returned, Running, Text, Usage
+from gateway.core.events import Compacted, Event, Finished, Kind, Opened, Text, ToolResult, ToolStarted, Usage
 
 # For each type of item that streams: its events' name, and the field of `.done` that holds the whole text.
 _STREAMS = {
@@ -101,9 +101,9 @@ class ResponseWriter:
                 case Opened():
                     self._close("completed")
                     self._begin(event)
-                case Running():
+                case ToolStarted():
                     self._begin_run()
-                case Returned():
+                case ToolResult():
                     self._end_run(event)
                 case Compacted():
                     self._usage += event.usage
@@ -190,12 +190,12 @@ class ResponseWriter:
         if doing := _RUNNING_EVENTS.get(item.type):
             self._progress(f"{item.type}.{doing}")
 
-    def _end_run(self, returned: Returned) -> None:
+    def _end_run(self, result: ToolResult) -> None:
         assert self._open is not None
-        status = "failed" if returned.failed else "completed"
-        item, self._open = self._items.whole(self._open, status, returned), None
+        status = "failed" if result.failed else "completed"
+        item, self._open = self._items.whole(self._open, status, result), None
         # Only MCP calls have an event for failure.
-        if isinstance(item, McpCall) or not returned.failed:
+        if isinstance(item, McpCall) or not result.failed:
             self._progress(f"{item.type}.{status}")
         self._end_item(item)
 

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from gateway.api.attachments import as_text
+from gateway.api.body import Lenient
 from gateway.api.fields import FormatName, Json, Verbosity
 from gateway.api.responses.shapes.base import ListOf, Shape, Unknown, by_type, written_null
 from gateway.api.responses.shapes.tools import ToolInHistory, ToolUpdate
@@ -13,8 +15,8 @@ from gateway.core import bounds
 class TextPart(Shape):
     type: Literal["input_text", "output_text", "text", "summary_text", "reasoning_text"]
     text: str
-    annotations: list[Any] | None = None
-    logprobs: list[Any] | None = None
+    annotations: Lenient[list[Any]] = None
+    logprobs: Lenient[list[Any]] = None
 
 
 class RefusalPart(Shape):
@@ -46,19 +48,22 @@ class AttachedPart(Shape):
 Part = TextPart | RefusalPart | EncryptedPart | AttachedPart | Unknown
 Parts = ListOf[Annotated[Part, by_type("a content part")]]
 
+# Some clients leave JSON where text belongs.
+JsonText = Annotated[str, BeforeValidator(as_text)]
+
 
 class KnownItem(Shape, kw_only=True):
     """These fields are common to every type of item that the gateway knows."""
 
-    id: str | None = None
-    status: str | None = None
+    id: Lenient[str] = None
+    status: Lenient[str] = None
 
 
 class Message(KnownItem):
     type: Literal["message"]
     role: str
     content: str | Parts | None
-    phase: str | None = None
+    phase: Lenient[str] = None
 
 
 class AgentMessage(KnownItem):
@@ -72,9 +77,9 @@ class AgentMessage(KnownItem):
 
 class ReasoningItem(KnownItem):
     type: Literal["reasoning"]
-    summary: Parts | None = None
-    content: str | Parts | None = None
-    encrypted_content: str | None = None
+    summary: Lenient[Parts] = None
+    content: Lenient[str | Parts] = None
+    encrypted_content: Lenient[str] = None
 
 
 class CallItem(KnownItem, kw_only=True):
@@ -86,7 +91,7 @@ class CallItem(KnownItem, kw_only=True):
 class FunctionCall(CallItem):
     type: Literal["function_call"]
     name: str
-    arguments: str | Json | None = None
+    arguments: JsonText | None = None
     namespace: str | None = None
 
 
@@ -125,7 +130,7 @@ class CallOutput(ResultItem):
     type: Literal[
         "function_call_output", "custom_tool_call_output", "local_shell_call_output", "apply_patch_call_output"
     ]
-    output: str | Parts | Json | None = None
+    output: Annotated[str | Parts | JsonText, Field(union_mode="left_to_right")] | None = None
 
 
 class Outcome(Shape):
