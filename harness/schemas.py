@@ -1,7 +1,7 @@
-"""A varied set of schemas, all within what a grammar can enforce on every engine."""
+"""A varied set of schemas, all within what a grammar can enforce, but for "lengths" on xgrammar."""
 
-import datetime
 import enum
+import uuid
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -36,7 +36,7 @@ class Dog(BaseModel):
 class Household(BaseModel):
     pets: Annotated[list[Annotated[Cat | Dog, Field(discriminator="kind")]], Field(min_length=1, max_length=2)]
     place: tuple[bool, Literal[1, 2]]
-    since: datetime.date | None = None
+    chip: uuid.UUID | None = None
 
 
 def record(**properties):
@@ -49,13 +49,12 @@ SCHEMAS = {
     "tagged union": Household.model_json_schema(),
     "free text": record(title={"type": "string"}, note={"type": ["string", "null"]}),
     "lengths": record(code={"type": "string", "minLength": 2, "maxLength": 5}),
-    "numbers": record(
-        cold={"type": "integer", "minimum": -273, "maximum": -7}, share={"type": "number", "minimum": 0, "maximum": 1}
+    "integers": record(
+        cold={"type": "integer", "minimum": -273, "maximum": -7}, count={"type": "integer", "minimum": 3}
     ),
     "optional keys": {"type": "object", "properties": {key: {"type": "boolean"} for key in "abc"}, "required": ["b"]},
-    "fractions": record(rate={"type": "number", "exclusiveMinimum": 0, "maximum": 0.01}),
     "shared base": {
-        "$defs": {"Base": {"properties": {"id": {"const": 7}}, "required": ["id"]}},
+        "$defs": {"Base": {"type": "object", "properties": {"id": {"const": 7}}, "required": ["id"]}},
         "allOf": [
             BASE,
             {"properties": {"owner": {"allOf": [BASE, {"properties": {"on": {"const": 1}}}]}}, "required": ["owner"]},

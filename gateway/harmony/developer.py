@@ -5,12 +5,15 @@ from typing import assert_never
 import msgspec
 
 from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RegexFormat, Tool
+from gateway.core.errors import InvalidSchema
 from gateway.harmony import framing
 from gateway.harmony.schema.document import SchemaReader
 from gateway.harmony.schema.typescript import parameters_type
 
 
 class Developer(msgspec.Struct, frozen=True):
+    """Holds what the developer message says, and writes its text."""
+
     instructions: str
     tools: tuple[Tool, ...] = ()
     format: Format | None = None
@@ -34,8 +37,20 @@ def _outline(tool: Tool, reader: SchemaReader) -> tuple[str, str, str | None]:
         if tool.raw.syntax:
             lines += [f"It must match this {tool.raw.syntax} grammar:", tool.raw.grammar]
         return tool.name, "\n".join(filter(None, lines)), "string"
-    schema = reader.parameters(tool)
-    return tool.name, tool.description, parameters_type(schema, tool.description) if schema else None
+    if not tool.host:
+        return tool.name, tool.description, _parameters(tool, reader)
+    # The caller can't change an MCP server's schema, so one that is past the limits must not fail the request.
+    try:
+        parameters = _parameters(tool, SchemaReader())
+    except InvalidSchema:
+        parameters = "any"
+    reader.spend(f"tool {tool.name!r}", size=len(parameters or ""))
+    return tool.name, tool.description, parameters
+
+
+def _parameters(tool: Tool, reader: SchemaReader) -> str | None:
+    schema = reader.parameters(tool, lenient=not tool.strict)
+    return parameters_type(schema, tool.description) if schema else None
 
 
 def _format_section(answer: Format) -> str:

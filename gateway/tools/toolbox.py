@@ -8,10 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from gateway.config.tables import McpSettings
-from gateway.core.conversation import Tool
-from gateway.core.errors import InvalidRequest
 from gateway.core.tasks import SingleFlight
-from gateway.harmony.developer import Developer
 from gateway.tools.listing import Listing
 
 if TYPE_CHECKING:
@@ -64,7 +61,6 @@ class Server:
         try:
             async with asyncio.timeout(min(self.settings.timeout_seconds, _LONGEST_LISTING_SECONDS)):
                 listing = await session.listing()
-            await asyncio.to_thread(self._mend_schemas, listing)
         except Exception as error:
             cause = _innermost(error)
             log.warning("The MCP server %s did not list its tools: %s %s", self.name, type(cause).__name__, cause)
@@ -74,15 +70,6 @@ class Server:
         self._listing_expires = time.monotonic() + (_KEEP_FAILURE_SECONDS if listing.error else _KEEP_LISTING_SECONDS)
         self._listing = listing
         return listing
-
-    def _mend_schemas(self, listing: Listing) -> None:
-        """One tool's schema must not cost a caller the whole server."""
-        for tool in listing.tools:
-            try:
-                Developer("", (Tool(tool.name, parameters=tool.parameters),)).text()
-            except InvalidRequest as error:
-                log.warning("The MCP server %s has a tool that is shown without its schema: %s", self.name, error)
-                tool.parameters = b'{"type":"object","additionalProperties":true}'
 
 
 async def close_all(servers: dict[str, Server]) -> None:

@@ -1,4 +1,4 @@
-"""Whether output fits a schema. A worker process imports this too, so it stays light."""
+"""Checks output against a schema of draft 2020-12. A worker process imports this too, so it stays light."""
 
 import jsonschema_rs
 import msgspec
@@ -13,11 +13,7 @@ _PER_BYTE, _PER_PATTERN = 20, 200_000
 def _validator(salt: str, source: bytes) -> jsonschema_rs.Validator:
     if cached := _validators.get((salt, source)):
         return cached
-    schema = msgspec.json.decode(source)
-    if b'"items":[' in source:
-        # The last draft with tuples in this form.
-        schema.setdefault("$schema", "https://json-schema.org/draft/2019-09/schema")
-    validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
+    validator = jsonschema_rs.validator_for(msgspec.json.decode(source), offline=True, validate_formats=True)
     return _validators.put(
         (salt, source), validator, _PER_BYTE * len(source) + _PER_PATTERN * source.count(b'"pattern')
     )

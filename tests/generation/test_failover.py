@@ -99,6 +99,9 @@ def test_a_custom_tools_input_goes_on_without_its_grammar(fleet, front):
     for after in ("Let me", "a a"):
         fleet.say(Relay(output, (place_after(output, after), "error")))
         assert front.respond(stream=True, tools=tools)["status"] == "completed"
+    invalid = output.replace("a a a", "a a b")
+    fleet.say(Relay(invalid, (place_after(invalid, "a a"), "error")))
+    assert front.respond(stream=True, tools=tools)["status"] == "failed"
 
 
 @pytest.mark.parametrize(("places", "engines"), [([0] * 9, 2), ([4, 5, 6, 7], 3)], ids=["at once", "later"])

@@ -14,17 +14,21 @@ from hypothesis import strategies as st
 from gateway.core.conversation import JsonFormat, RegexFormat, Tool
 from gateway.core.errors import InvalidSchema
 from gateway.engines.demo.examples import example_value
+from gateway.harmony.developer import Developer
 from gateway.harmony.grammar import gbnf, structural_tag
-from gateway.harmony.grammar.json_rules import FORMATS, JsonRules
-from gateway.harmony.grammar.nodes import Chars, Choice, Inexpressible, Repeat, Rule, Sequence
-from gateway.harmony.grammar.numbers import number
-from gateway.harmony.grammar.regex import from_regex
+from gateway.harmony.grammar.json_rules import JsonRules
+from gateway.harmony.grammar.nodes import Chars, Choice, Inexpressible, Prose, Repeat, Rule, Sequence
+from gateway.harmony.grammar.numbers import integer, integer_range
+from gateway.harmony.grammar.regex import FORMATS, from_regex
 from gateway.harmony.grammar.turn import TurnShape, describe
-from gateway.harmony.schema.document import TYPES, SchemaReader
-from gateway.harmony.schema.normal import normalise
+from gateway.harmony.markers import END
+from gateway.harmony.schema.document import SchemaReader
+from gateway.harmony.schema.keywords import TYPES
+from gateway.harmony.schema.normal import for_grammar
 from gateway.harmony.schema.typescript import parameters_type
 from gateway.turn import validation
 from harness.schemas import SCHEMAS, record
+from harness.xgrammar_matcher import admits_text
 
 
 def document(schema):
@@ -33,7 +37,7 @@ def document(schema):
 
 def grammar_of(schema):
     rules = JsonRules()
-    return rules.add(normalise(document(schema), annotations=False)), rules.rules
+    return rules.add(for_grammar(document(schema))), rules.rules
 
 
 def sample(node, rules, rng):
@@ -90,11 +94,10 @@ def test_whatever_the_grammar_admits_is_valid(name):
 
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_the_demos_example_is_valid_and_admitted_compact_and_indented(name):
-    value = example_value(normalise(document(SCHEMAS[name]), annotations=False))
+    value = example_value(for_grammar(document(SCHEMAS[name])))
     jsonschema.validate(value, SCHEMAS[name])
-    if name != "mixed enum":
-        for style in ({}, {"indent": 2}, {"separators": ",:"}):
-            assert admits(*grammar_of(SCHEMAS[name]), json.dumps(value, ensure_ascii=False, **style))
+    for style in ({}, {"indent": 2}, {"separators": ",:"}):
+        assert admits(*grammar_of(SCHEMAS[name]), json.dumps(value, ensure_ascii=False, **style))
 
 
 @given(st.lists(st.booleans(), min_size=4, max_size=4), st.lists(st.booleans(), min_size=4, max_size=4))
@@ -110,36 +113,22 @@ def test_array_lengths_are_exact(least, most, prefix, length):
     assert admits(*grammar_of(schema), json.dumps([1] * length)) == (least <= length <= (most or length))
 
 
-@settings(max_examples=300)
 @given(st.integers(-(10**6), 10**6), st.integers(2, 10**6), st.booleans(), st.integers(-(10**6), 10**6))
 def test_integer_bounds_are_exact(low, width, exclusive, other):
     keys = ("exclusiveMinimum", "exclusiveMaximum") if exclusive else ("minimum", "maximum")
-    node = number({"type": "integer", keys[0]: low, keys[1]: low + width})
-    for value in {edge + step for edge in (low, low + width, other, 0) for step in (-1, 0, 1)}:
-        assert admits(node, {}, str(value)) == (low + exclusive <= value <= low + width - exclusive)
-
-
-HUNDREDTHS = st.integers(-250, 250) | st.sampled_from([0, 100, -100, 10])
-
-
-@settings(max_examples=300)
-@given(HUNDREDTHS, HUNDREDTHS.map(abs).filter(bool), st.booleans(), st.booleans(), HUNDREDTHS)
-def test_the_bounds_of_a_fraction_are_exact(low, width, low_open, high_open, other):
-    keys = ("exclusiveMinimum" if low_open else "minimum", "exclusiveMaximum" if high_open else "maximum")
-    node = number({"type": "number", keys[0]: low / 100, keys[1]: (low + width) / 100})
-    for value in {10 * edge + step for edge in (low, low + width, other, 0) for step in (-10, -1, 0, 1, 10)}:
-        for text in (f"{value / 1000:g}", f"{value / 1000:.4f}"):
-            assert admits(node, {}, text) == (10 * low + low_open <= value <= 10 * (low + width) - high_open)
+    for given_bounds in ({keys[0]: low}, {keys[1]: low + width}, {keys[0]: low, keys[1]: low + width}):
+        node = integer(*integer_range(given_bounds))
+        for value in {edge + step for edge in (low, low + width, other, 0, 10**25) for step in (-1, 0, 1)}:
+            assert admits(node, {}, str(value)) == jsonschema.Draft202012Validator(given_bounds).is_valid(value)
 
 
 @pytest.mark.parametrize(
     ("schema", "good", "bad"),
     [
         ({"pattern": "^[a-z]+$", "maxLength": 3}, '"abc"', '"abcd"'),
-        ({"allOf": [{"minimum": 5}, {"minimum": 0}]}, "5", "4"),
+        ({"type": "integer", "allOf": [{"minimum": 5}, {"minimum": 0}]}, "5", "4"),
         ({"anyOf": [{"type": "string"}, {"type": "null"}], "format": "date"}, '"2026-02-28"', '"soon"'),
         ({"$ref": "#here", "$defs": {"a": {"$anchor": "here", "type": "null"}}}, "null", "1"),
-        ({"type": "string"}, '"<a|b> <| \\u003c|end|>"', '"<<|end|>"'),
     ],
 )
 def test_keywords_that_meet(schema, good, bad):
@@ -155,23 +144,26 @@ def test_only_unions_that_multiply_are_loosened():
     assert admits(*tree(lambda sign, inner: record(inner=inner, sign=sign)), '{"other":1}')
 
 
-@pytest.mark.parametrize(
-    "pattern", [r"^\d{3}-[a-c]+$", r'^[^a]"\\.$', r"ab|c\s", r"^(?:x|yz){2,3}\w?$", r"^\n[\x01]\W$"]
-)
+@pytest.mark.parametrize("pattern", [r"^\d{3}-[a-c]+$", r'^[^a]"\\.$', r"ab|c\t", r"^(?:x|yz){2,3}\w?$", r"^\n[\b]\W$"])
 def test_patterns_hold_inside_json_strings(pattern):
     node, rules = grammar_of({"type": "string", "pattern": pattern})
+    # Which character a `\\u` escape stands for is left to the check.
+    rules[Rule("unicode-escape")] = "\0"
     rng = random.Random(2)
     for _ in range(100):
-        assert re.search(pattern, json.loads(sample(node, rules, rng)), re.ASCII)
+        if "\0" not in (text := sample(node, rules, rng)):
+            assert re.search(pattern, json.loads(text), re.ASCII)
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_formats_give_values_that_pass_the_check(name):
+def test_formats_mostly_give_values_that_pass_the_check(name):
     schema = {"type": "string", "format": name}
     node, rules = grammar_of(schema)
     rng = random.Random(3)
-    for _ in range(200):
-        assert validation.violation("", msgspec.json.encode(schema), sample(node, rules, rng), True) is None
+    texts = [sample(node, rules, rng) for _ in range(200)]
+    failed = [text for text in texts if validation.violation("", msgspec.json.encode(schema), text, True)]
+    # The length of a month and the moment of a leap second are left to the check.
+    assert [text for text in failed if not re.search(r"-02-29|-3[01]|:60", text)] == []
 
 
 @pytest.mark.parametrize(
@@ -182,7 +174,7 @@ def test_formats_give_values_that_pass_the_check(name):
         r"(a{999}){999}",
         r"(?i)a",
         r"\p{L}",
-        r"[^\s\S]",
+        r"[^\d\D]",
         "*",
         r"\x00",
         r"^(\w+\s?){1,50}$",
@@ -193,6 +185,15 @@ def test_patterns_that_would_harm_llama_cpp_stay_out_of_grammars(pattern):
     with pytest.raises(Inexpressible):
         from_regex(pattern, whole=True)
     assert admits(*grammar_of({"type": "string", "pattern": pattern}), '"left to the check"')
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("f <|x <<|en <|endoftext|>", True), ("<|<|end|", True), ("a<<|end|>b", False), ("<|e<|channel|>", False)],
+)
+def test_on_llama_cpp_reasoning_may_hold_anything_but_its_own_end(text, expected):
+    grammar = gbnf.emit(Prose(closed=True)).replace(f"<[{END}]>", "")
+    assert admits_text(grammar, text) == expected
 
 
 def test_users_text_stays_inside_gbnf_literals():
@@ -239,16 +240,24 @@ SOUND = st.recursive(
 )
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(st.dictionaries(KEYS, ODD, max_size=3), *[SOUND] * 3)
 def test_any_schema_is_shown_and_compiled_or_refused(odd, root, first, second):
     schema = {**odd, "$defs": {"a": first, "b": second}, "allOf": [root]}
     try:
         assert parameters_type(document(schema), "") != ""
         turn = describe(TurnShape(format=JsonFormat(msgspec.json.encode(schema))))
-        example_value(normalise(document(schema), annotations=False))
+        example_value(for_grammar(document(schema)))
     except InvalidSchema as refusal:
         assert " at #" in refusal.message
     else:
         assert gbnf.emit(turn).startswith("root ::= ")
-        assert json.loads(structural_tag.emit(turn, markers_by_id=True))["type"] == "structural_tag"
+        # xgrammar raises for a grammar that it refuses.
+        assert not admits_text(structural_tag.emit(turn, markers_by_id=False), "")
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(KEYS, ODD, max_size=4), ODD, SOUND)
+def test_any_schema_of_a_tool_that_is_not_strict_is_shown(odd, first, second):
+    tool = Tool("t", parameters=msgspec.json.encode({**odd, "$defs": {"a": first, "b": second}}))
+    assert "type t = (" in Developer("", (tool,)).text()

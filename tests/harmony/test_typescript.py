@@ -1,8 +1,9 @@
 import msgspec
 import pytest
 
-from gateway.core.conversation import Tool
+from gateway.core.conversation import Hosting, Tool
 from gateway.core.errors import InvalidSchema
+from gateway.harmony.developer import Developer
 from gateway.harmony.schema.document import SchemaReader
 from gateway.harmony.schema.typescript import parameters_type
 from harness.schemas import SCHEMAS, record
@@ -10,8 +11,9 @@ from harness.schemas import SCHEMAS, record
 STRING = {"type": "string"}
 
 
-def typescript(schema):
-    return parameters_type(SchemaReader().parameters(Tool("t", parameters=msgspec.json.encode(schema))), "")
+def typescript(schema, lenient=False):
+    tool = Tool("t", parameters=msgspec.json.encode(schema))
+    return parameters_type(SchemaReader().parameters(tool, lenient=lenient), "")
 
 
 @pytest.mark.parametrize(
@@ -79,3 +81,35 @@ def test_a_schema_that_cant_be_shown_is_refused_with_its_place(schema, place):
     with pytest.raises(InvalidSchema) as refusal:
         typescript(schema)
     assert f"tool 't' at {place}:" in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("schema", "expected"),
+    [
+        ({"type": "int"}, "x: number,"),
+        ({"type": ["float", "None"]}, "x: number | null,"),
+        ({"type": "dict", "properties": {"a": "str"}, "required": ["a"]}, "x: {\n    a: string,\n    },"),
+        ({"type": "List[str]", "items": {"type": "STRING"}}, "x: string[],"),
+        ({"type": "Widget", "description": "Kept"}, "// Kept\nx: any,"),
+        ({"$ref": "#/$defs/missing", "description": "Kept"}, "// Kept\nx: any,"),
+        ({"$ref": "other.json", **STRING}, "x: string,"),
+        ({"$ref": "#/properties/x", **STRING}, "x: string,"),
+        ({"$dynamicRef": "#meta", **STRING, "enum": "a"}, "x: string,"),
+        ({"anyOf": STRING}, "x: string,"),
+        ({"properties": ["a"]}, "x: {\n    a?: any,\n    },"),
+        ({"properties": {"a": STRING, "required": ["a"]}}, "x: {\n    a?: string,\n    },"),
+        ("The name of a town", "// The name of a town\nx: any,"),
+    ],
+)
+def test_a_flaw_is_mended_unless_the_tool_is_strict(schema, expected):
+    assert typescript(record(x=schema), lenient=True) == f"{{\n{expected}\n}}"
+    with pytest.raises(InvalidSchema):
+        typescript(record(x=schema))
+
+
+def test_an_mcp_servers_schema_past_the_limits_spoils_no_other():
+    deep = ('{"items":' * 200 + "{}" + "}" * 200).encode()
+    schemas = {"deep": deep, "sound": msgspec.json.encode(record(a=STRING))}
+    tools = tuple(Tool(name, parameters=schema, host=Hosting("server", name)) for name, schema in schemas.items())
+    text = Developer("", tools).text()
+    assert "type deep = (_: any)" in text and "a: string" in text

@@ -11,7 +11,6 @@ from gateway.api.responses.tools.browsing import Citations, Pages
 from gateway.api.responses.tools.hosted import mcp_name
 from gateway.config.tables import McpSettings
 from gateway.harmony import tokenizer
-from gateway.tools.listing import ListedTool, Listing
 from gateway.tools.toolbox import Server, ToolSessions, close_all
 from harness import real_engines
 from harness.engine import Replay, Say
@@ -328,13 +327,6 @@ def test_a_failure_after_a_tool_is_not_retried_and_keeps_the_result(gateway, eng
 
 def test_compaction_lists_no_tools(gateway):
     assert kinds(gateway.respond(tools=[NOTES], input=[*HELLO, {"type": "compaction_trigger"}])) == ["compaction"]
-
-
-def test_one_unreadable_schema_spoils_no_other():
-    schemas = [b'{"$ref":"other.json"}', b'{"type":"object"}']
-    listing = Listing([ListedTool("f", "", {}, None, schema) for schema in schemas])
-    Server("odd", McpSettings(command="true"))._mend_schemas(listing)
-    assert [tool.parameters == schema for tool, schema in zip(listing.tools, schemas, strict=True)] == [False, True]
 
 
 def test_shutdown_ends_a_stdio_server_that_is_busy(config, engine, tmp_path):

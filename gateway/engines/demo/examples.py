@@ -4,14 +4,21 @@ import contextlib
 import math
 from typing import Any
 
-from gateway.harmony.grammar.json_rules import FORMATS
+import msgspec
+
 from gateway.harmony.grammar.nodes import Chars, Choice, Inexpressible, Node, Repeat, Sequence
-from gateway.harmony.grammar.regex import MOST_REPEATS, from_regex
-from gateway.harmony.schema.document import Node as Schema
+from gateway.harmony.grammar.regex import FORMATS, MOST_REPEATS, from_regex
+from gateway.harmony.schema.keywords import Node as Schema
 from gateway.harmony.schema.normal import DEFS
 
 _MOST_VALUES = 2000
-_BY_FORMAT = {"uri": "https://example.com/", "hostname": "example.com", "ipv6": "::1", "duration": "P1D"}
+_BY_FORMAT = {
+    "email": "demo@example.com",
+    "uri": "https://example.com/",
+    "hostname": "example.com",
+    "ipv6": "::1",
+    "duration": "P1D",
+}
 
 
 class NoExample(Exception):
@@ -38,6 +45,8 @@ class _Examples:
 
     def value(self, schema: Schema, open_refs: tuple[str, ...]) -> Any:
         self._values += 1
+        # A structural tag keeps there what it does not enforce.
+        schema = schema | msgspec.json.decode(schema.get("$comment", "{}"))
         if self._values > _MOST_VALUES or schema.get("$ref") in open_refs or schema.get("enum") == []:
             raise NoExample
         if ref := schema.get("$ref"):

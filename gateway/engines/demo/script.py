@@ -78,7 +78,7 @@ def _sequences(tag: Tag) -> Iterator[list[Tag]]:
 
 def _fitting(body: Tag | None, prose: str) -> str:
     match body:
-        case {"json_schema": schema}:
+        case {"elements": [{"json_schema": schema}, _]}:
             return msgspec.json.encode(example_value(schema)).decode()
         case {"pattern": pattern}:
             return example_text(pattern)

@@ -20,34 +20,54 @@ from gateway.harmony.grammar.nodes import (
     Repeat,
     Rule,
     Sequence,
+    all_but,
+    chars,
+    choice,
+    sequence,
 )
 from gateway.harmony.grammar.regex import from_regex
-from gateway.harmony.markers import END
+from gateway.harmony.markers import CHANNEL, END, START, spelling
 
-# llama.cpp matches special tokens by their text, so prose must not hold `<|` and a small letter. Excluding them by id
-# (`!<[id]>`) crashes the server.
-_PROSE_RULES = (
-    'prose ::= [^<] prose | "<" prose-lt | ""',
-    'prose-lt ::= [^<|] prose | "<" prose-lt | "|" prose-bar | ""',
-    'prose-bar ::= [^<a-z] prose | "<" prose-lt | ""',
-)
+# llama.cpp matches special tokens by their text, and excluding them by id (`!<[id]>`) crashes the server. So a message
+# that others follow can't spell the markers that would end it.
+_ENDS_OF_MESSAGE = [spelling(marker) for marker in (START, END, CHANNEL)]
 _UNSAFE = re.compile(r"[^ !#-\[\]-~]")
 
 
 def emit(node: Node) -> str:
     """Raises Inexpressible for a `Regex` or a literal that llama.cpp can't be given."""
-    emitter = _Emitter()
-    return emitter.text([f"root ::= {emitter.expression(node)}", *_PROSE_RULES])
+    return _Emitter().text(node)
+
+
+def _prose_rules() -> dict[Rule, Node]:
+    """Any text that spells none of the ends of a message. There is a rule for each start of one that was just read."""
+    starts = sorted({marker[:length] for marker in _ENDS_OF_MESSAGE for length in range(len(marker))})
+    names = {start: Rule(f"prose{at or ''}") for at, start in enumerate(starts)}
+    rules: dict[Rule, Node] = {}
+    for start, name in names.items():
+        following = sorted({marker[len(start)] for marker in _ENDS_OF_MESSAGE if marker.startswith(start)} - {"<"})
+        further = [sequence(letter, names[start + letter]) for letter in following if start + letter in names]
+        rules[name] = choice(
+            sequence(all_but(chars("<", *following)), names[""]), sequence("<", names["<"]), *further, ""
+        )
+    return rules
+
+
+_PROSE_RULES = _prose_rules()
 
 
 class _Emitter:
+    """Writes one grammar, and names the rules that it needs on the way."""
+
     def __init__(self) -> None:
         self._json = JsonRules()
         self._json_roots: dict[Json, str] = {}
         self._names: dict[str, str] = {}
+        self._has_closed_prose = False
 
-    def text(self, lines: list[str]) -> str:
-        rules = self._json.rules if self._json_roots else {}
+    def text(self, root: Node) -> str:
+        lines = [f"root ::= {self.expression(root)}"]
+        rules = (self._json.rules if self._json_roots else {}) | (_PROSE_RULES if self._has_closed_prose else {})
         lines += [f"{rule.name} ::= {self.expression(body)}" for rule, body in rules.items()]
         lines += [f"{name} ::= {body}" for body, name in self._names.items()]
         return "\n".join(lines) + "\n"
@@ -90,8 +110,11 @@ class _Emitter:
                 return self._rule(self.expression(node.part)) + counts
             case Rule():
                 return node.name
+            case Prose(closed=True):
+                self._has_closed_prose = True
+                return f"prose {self.expression(END)}"
             case Prose():
-                return f"prose {self.expression(END)}" if node.closed else "prose"
+                return self.expression(Repeat(all_but(chars())))
             case Json():
                 if node not in self._json_roots:
                     self._json_roots[node] = self.expression(self._json.add(msgspec.json.decode(node.schema)))
@@ -108,4 +131,5 @@ def _member(code: int) -> str:
 
 
 def _escape(code: int) -> str:
-    return f"\\x{code:02X}" if code < 0x100 else f"\\U{code:08X}"
+    """Never `\\xNN`, to which xgrammar would add the hexadecimal digits that follow."""
+    return f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"

@@ -24,31 +24,19 @@ from gateway.harmony.grammar.nodes import (
     optional,
     sequence,
 )
-from gateway.harmony.grammar.numbers import number
-from gateway.harmony.grammar.regex import from_regex, repeat
+from gateway.harmony.grammar.numbers import NUMBER, integer, integer_range
+from gateway.harmony.grammar.regex import FORMATS, from_regex, repeat
 from gateway.harmony.grammar.unions import ANY_OF_TYPE, variants_of
-from gateway.harmony.schema.document import Node as Schema
-from gateway.harmony.schema.normal import DEFS
-
-_DATE = (
-    r"(0\d\d[1-9]|[1-9]\d{3})-((0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8]))"
-    r"|(\d\d(0[48]|[2468][048]|[13579][26])|2000)-02-29"
-)
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-FORMATS = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"({_DATE})T{_TIME}",
-    "uuid": r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "email": r"[\w%+'-]+(\.[\w%+'-]+)*@[a-zA-Z0-9]+([.-][a-zA-Z0-9]+)*\.[a-zA-Z]{2,24}",
-}
+from gateway.harmony.schema.keywords import Node as Schema
+from gateway.harmony.schema.normal import DEFS, NEVER
 
 _MUST_ESCAPE = chars("\x00\x1f", '"', "\\")
-_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_SHORT_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
+_NO_UNICODE_ESCAPE_NEEDED = chars(" ~", *_SHORT_ESCAPES)
+# A surrogate may be escaped only as half of a pair.
+_UNICODE_ESCAPES = r"\\u([0-9a-ce-fA-CE-F]H{3}|[dD][0-7]H{2}|[dD][89abAB]H{2}\\u[dD][c-fC-F]H{2})"
 _SPACE, _CHARACTER, _STRING, _VALUE = Rule("space"), Rule("character"), Rule("string"), Rule("value")
-_ESCAPE, _TEXT, _AFTER_ANGLE, _AFTER_BAR = Rule("escape"), Rule("text"), Rule("text-lt"), Rule("text-bar")
+_NUMBER, _UNICODE_ESCAPE = Rule("number"), Rule("unicode-escape")
 _COMMA = sequence(",", _SPACE)
 
 
@@ -59,19 +47,14 @@ class JsonRules:
         self._counter = itertools.count()
         self._definitions: dict[str, Rule] = {}
         self._schemas: dict[str, Schema] = {}
-        # A range of numbers takes hundreds of nodes.
-        self._numbers: dict[tuple[Any, ...], Rule] = {}
-        # A surrogate may be escaped only as half of a pair.
-        escape = r'\\(["\\/bfnrt]|u([0-9a-ce-fA-CE-F]H{3}|[dD][0-7]H{2}|[dD][89abAB]H{2}\\u[dD][c-fC-F]H{2}))'
+        # A range of integers takes hundreds of nodes.
+        self._integers: dict[tuple[int | None, int | None], Rule] = {}
         self.rules: dict[Rule, Node] = {
             _SPACE: optional(choice(" ", sequence("\n", Repeat(chars(" ", "\t"), 0, 24)))),
-            _ESCAPE: from_regex(escape.replace("H", "[0-9a-fA-F]"), whole=True),
-            _CHARACTER: choice(all_but(_MUST_ESCAPE), _ESCAPE),
-            # Special tokens match by their text, so the rest of a string must not hold `<|` and a small letter.
-            _TEXT: _text_without(chars()),
-            _AFTER_ANGLE: choice(_text_without(chars("|")), sequence("|", _AFTER_BAR)),
-            _AFTER_BAR: _text_without(chars("az")),
-            _STRING: sequence('"', _TEXT),
+            _UNICODE_ESCAPE: from_regex(_UNICODE_ESCAPES.replace("H", "[0-9a-fA-F]"), whole=True),
+            _CHARACTER: choice(all_but(_MUST_ESCAPE), sequence("\\", chars(*'"\\/bfnrt')), _UNICODE_ESCAPE),
+            _STRING: sequence('"', Repeat(_CHARACTER), '"'),
+            _NUMBER: NUMBER,
         }
         kinds = ("object", "array", "string", "number", "boolean", "null")
         self.rules[_VALUE] = choice(*(self._value({**ANY_OF_TYPE, "type": kind}) for kind in kinds))
@@ -106,11 +89,12 @@ class JsonRules:
                 return self._named(sequence("[", _SPACE, self._items(schema), "]"))
             case "string":
                 return _string(schema)
-            case "number" | "integer":
-                bounds = tuple(map(schema.get, ("type", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")))
-                if bounds not in self._numbers:
-                    self._numbers[bounds] = self._named(number(schema))
-                return self._numbers[bounds]
+            case "number":
+                return _NUMBER
+            case "integer":
+                if (bounds := integer_range(schema)) not in self._integers:
+                    self._integers[bounds] = self._named(integer(*bounds))
+                return self._integers[bounds]
             case "boolean":
                 return choice("true", "false")
             case "null":
@@ -128,7 +112,7 @@ class JsonRules:
             later = Repeat(sequence(_COMMA, member))
             first = sequence(member, later)
         for name, child in reversed(schema["properties"].items()):
-            if child.get("enum") == [] and name not in required:
+            if child == NEVER and name not in required:
                 continue
             member = self._named(sequence(_literal(name), ":", _SPACE, self._value(child)))
             leading = sequence(member, later)
@@ -143,7 +127,7 @@ class JsonRules:
     def _items(self, schema: Schema) -> Node:
         least, most = _bounds(schema, "minItems", "maxItems")
         prefix = [self._value(item) for item in schema.get("prefixItems", ())][:most]
-        rest = schema.get("items", False)
+        rest = schema["items"]
         item = self._named(self._value(rest)) if rest is not False and most != 0 else None
         prefix = prefix or ([item] if item else [])
         if not prefix:
@@ -155,11 +139,6 @@ class JsonRules:
             present = sequence(_COMMA if at else "", prefix[at], tail, "" if at else _SPACE)
             tail = self._named(present if at < least else optional(present))
         return tail
-
-
-def _text_without(first: Chars) -> Node:
-    plain = all_but(Chars((*_MUST_ESCAPE.ranges, *chars("<").ranges, *first.ranges)))
-    return choice('"', sequence(choice(plain, _ESCAPE), _TEXT), sequence("<", _AFTER_ANGLE))
 
 
 def _string(schema: Schema) -> Node:
@@ -182,9 +161,10 @@ def _escaped(node: Node) -> Node:
     match node:
         case Chars():
             plain = all_but(Chars(all_but(node).ranges + _MUST_ESCAPE.ranges))
-            escapes = [text for raw, text in _ESCAPES.items() if node.holds(raw)]
-            options: list[Node] = [plain, *escapes] if plain.ranges else [*escapes]
-            return choice(*options) if options else f"\\u{node.ranges[0][0]:04x}"
+            options: list[Node] = [plain] if plain.ranges else []
+            options += [text for raw, text in _SHORT_ESCAPES.items() if node.holds(raw)]
+            # Which character such an escape stands for is left to the check.
+            return choice(*options) if node.is_within(_NO_UNICODE_ESCAPE_NEEDED) else choice(*options, _UNICODE_ESCAPE)
         case Sequence():
             return Sequence(tuple(map(_escaped, node.parts)))
         case Choice():

@@ -45,7 +45,7 @@ def from_lark(definition: str) -> Node:
     if len(definition) > _MOST_CHARS:
         raise Inexpressible("a grammar this long")
     try:
-        return affordable(_inlined(Rule("start"), _Reader(definition).rules(), {}))
+        return affordable(_inlined(Rule("start"), _RuleParser(definition).rules(), {}))
     except (ValueError, RecursionError) as error:
         raise Inexpressible(str(error)) from error
 
@@ -67,7 +67,9 @@ def _inlined(node: Node, waiting: dict[Rule, Node], done: dict[Rule, Node]) -> N
     return node
 
 
-class _Reader:
+class _RuleParser:
+    """Reads the rules and terminals of a Lark grammar."""
+
     def __init__(self, definition: str) -> None:
         self._tokens = [
             found["token"].strip() or "\n" for found in _TOKEN.finditer(definition + "\n") if found["token"]
@@ -118,7 +120,7 @@ class _Reader:
                 raise Inexpressible("this range")
             return chars(text + last)
         if len(token) > 1 and token[0] == token[-1] == "/":
-            return from_regex(token[1:-1], whole=True)
+            return from_regex(token[1:-1], whole=True, unicode=True)
         if token.isidentifier():
             return Rule(token)
         raise Inexpressible(f"the syntax {token!r}")

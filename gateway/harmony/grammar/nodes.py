@@ -1,4 +1,4 @@
-"""The parts that grammars are described in. A plain `str` is literal text and a plain `int` is a marker."""
+"""These are the parts that grammars are described in. A plain `str` is literal text and a plain `int` is a marker."""
 
 from __future__ import annotations
 
@@ -12,23 +12,32 @@ class Inexpressible(Exception):
 
 
 class Chars(Struct, frozen=True):
-    """One character out of these inclusive ranges of code points."""
+    """Matches one character out of these inclusive ranges of code points."""
 
     ranges: tuple[tuple[int, int], ...]
 
     def holds(self, character: str) -> bool:
         return any(low <= ord(character) <= high for low, high in self.ranges)
 
+    def is_within(self, other: Chars) -> bool:
+        return all_but(Chars(self.ranges + other.ranges)) == all_but(other)
+
 
 class Sequence(Struct, frozen=True):
+    """Matches its parts one after another."""
+
     parts: tuple[Node, ...]
 
 
 class Choice(Struct, frozen=True):
+    """Matches one of its options."""
+
     options: tuple[Node, ...]
 
 
 class Repeat(Struct, frozen=True):
+    """Matches its part from `least` to `most` times. None is no limit."""
+
     part: Node
     least: int = 0
     most: int | None = None
@@ -41,23 +50,25 @@ class Rule(Struct, frozen=True):
 
 
 class Prose(Struct, frozen=True):
-    """Any text without markers; if `closed`, `<|end|>` follows it."""
+    """Matches the free text of a message and, if `closed`, the `<|end|>` after it."""
 
     closed: bool
 
 
 class Json(Struct, frozen=True):
-    """A value of a schema in normal form."""
+    """Matches the JSON values of a schema in normal form."""
 
     schema: bytes
 
 
 class Regex(Struct, frozen=True):
+    """Matches what a client's regular expression matches as a whole."""
+
     pattern: str
 
 
 class Language(Struct, frozen=True):
-    """A text that is described by the plainer parts."""
+    """Matches a text that is described by the plainer parts."""
 
     node: Node
 

@@ -1,97 +1,47 @@
-"""JSON numbers within bounds, as grammar nodes."""
+"""JSON numbers as grammar nodes."""
 
 import math
-from decimal import Decimal
-from typing import NamedTuple
 
 from gateway.harmony.grammar.nodes import Node, Repeat, chars, choice, optional, sequence
-from gateway.harmony.schema.document import Node as Schema
+from gateway.harmony.schema.keywords import Node as Schema
 
+# A bound beyond this is left to the check.
+_LARGEST = 2**53
 _DIGIT = chars("09")
-_MOST_DECIMALS = 17
-_MORE_DIGITS = Repeat(_DIGIT, 0, _MOST_DECIMALS - 1)
-_EXPONENT = optional(chars("e", "E"), optional(chars("+", "-")), Repeat(_DIGIT, 1, 2))
-_LARGEST = 10**19 - 1
+_WHOLE = sequence(optional("-"), choice("0", sequence(chars("19"), Repeat(_DIGIT))))
+_DIGITS = Repeat(_DIGIT, 1)
+# With an exponent, any digits may begin a number within any bounds, so no grammar holds those of a fraction.
+NUMBER = sequence(_WHOLE, optional(".", _DIGITS), optional(chars("e", "E"), optional(chars("+", "-")), _DIGITS))
 
 
-class _Bound(NamedTuple):
-    value: Decimal
-    is_open: bool = False
+def integer_range(schema: Schema) -> tuple[int | None, int | None]:
+    """The least and the greatest integer that a grammar should admit. None stands for no bound."""
+    lows = [math.ceil(schema["minimum"])] if "minimum" in schema else []
+    lows += [math.floor(schema["exclusiveMinimum"]) + 1] if "exclusiveMinimum" in schema else []
+    highs = [math.floor(schema["maximum"])] if "maximum" in schema else []
+    highs += [math.ceil(schema["exclusiveMaximum"]) - 1] if "exclusiveMaximum" in schema else []
+    if lows and highs and max(lows) > min(highs):
+        return None, None
+    return max(filter(is_exact, lows), default=None), min(filter(is_exact, highs), default=None)
 
 
-class _Digits(NamedTuple):
-    """A bound on the digits that are still to come after the point. They have no trailing zero."""
-
-    text: str
-    is_open: bool
+def is_exact(number: float) -> bool:
+    """Whether it is an integer that survives being read as a double."""
+    return isinstance(number, int) and abs(number) <= _LARGEST
 
 
-def number(schema: Schema) -> Node:
-    """Bounds that no number meets are left to the check."""
-    lows, highs = _given(schema, "minimum", "exclusiveMinimum"), _given(schema, "maximum", "exclusiveMaximum")
-    low = max([*lows, _Bound(Decimal(-_LARGEST))])
-    high = min([*highs, _Bound(Decimal(_LARGEST))], key=lambda bound: (bound.value, not bound.is_open))
-    magnitudes = _whole if schema["type"] == "integer" else _decimals
-    zero = Decimal(0)
-    signs = magnitudes(max(low, _Bound(zero)), high)
-    below = magnitudes(max(_Bound(-high.value, high.is_open), _Bound(zero, True)), _Bound(-low.value, low.is_open))
-    signs += [sequence("-", choice(*below))] if below else []
-    if not signs:
-        return number({"type": schema["type"]})
-    return sequence(choice(*signs), _EXPONENT if schema["type"] == "number" and not lows and not highs else "")
+def integer(low: int | None, high: int | None) -> Node:
+    if low is None and high is None:
+        return _WHOLE
+    below = _numerals(1 if high is None else max(1, -high), None if low is None else -low)
+    return choice(*_numerals(max(0, low or 0), high), *([sequence("-", choice(*below))] if below else []))
 
 
-def _given(schema: Schema, closed: str, exclusive: str) -> list[_Bound]:
-    return [_Bound(Decimal(str(schema[key])), key == exclusive) for key in (closed, exclusive) if key in schema]
-
-
-def _whole(low: _Bound, high: _Bound) -> list[Node]:
-    first = math.floor(low.value) + 1 if low.is_open else math.ceil(low.value)
-    return _integers(first, math.ceil(high.value) - 1 if high.is_open else math.floor(high.value))
-
-
-def _decimals(low: _Bound, high: _Bound) -> list[Node]:
-    if low.value > high.value:
-        return []
-    first, last = int(low.value), int(high.value)
-    above, under = (
-        _Digits(f"{bound.value:f}".partition(".")[2][:30].rstrip("0"), bound.is_open) for bound in (low, high)
-    )
-    between = _integers(first + 1, last - 1)
-    options = [sequence(choice(*between), optional(".", _DIGIT, _MORE_DIGITS))] if between else []
-    for whole in dict.fromkeys((first, last)):
-        options += _then(str(whole), ".", above if whole == first else None, under if whole == last else None)
-    return options
-
-
-def _then(start: str, joint: str, low: _Digits | None, high: _Digits | None) -> list[Node]:
-    """`start`, with or without further digits, as the bounds allow."""
-    may_end = (low is None or low == ("", False)) and high != ("", True)
-    further = _fractions(low, high)
-    if not further:
-        return [start] if may_end else []
-    more = sequence(joint, choice(*further))
-    return [sequence(start, optional(more) if may_end else more)]
-
-
-def _fractions(low: _Digits | None, high: _Digits | None) -> list[Node]:
-    """One digit or more."""
-    low = None if low == ("", False) else low
-    if high and not high.text:
-        return [] if low or high.is_open else [Repeat("0", 1, _MOST_DECIMALS)]
-    if high is None and (low is None or not low.text):
-        return [sequence(sequence(Repeat("0", 0, _MOST_DECIMALS), chars("19")) if low else _DIGIT, _MORE_DIGITS)]
-    first, last = int(low.text[:1] or 0) if low else -1, int(high.text[0]) if high else 10
-    options = [sequence(chars(f"{first + 1}{last - 1}"), _MORE_DIGITS)] if last - first > 1 else []
-    for digit in {first, last} & set(range(max(first, 0), min(last, 9) + 1)):
-        rest_low = low._replace(text=low.text[1:]) if low and digit == first else None
-        rest_high = high._replace(text=high.text[1:]) if high and digit == last else None
-        options += _then(str(digit), "", rest_low, rest_high)
-    return options
-
-
-def _integers(low: int, high: int) -> list[Node]:
+def _numerals(low: int, high: int | None) -> list[Node]:
     """The numerals from `low` to `high`, as blocks that each fix a prefix and leave the last digits free."""
+    if high is None:
+        digits = len(str(low))
+        return [*_numerals(low, 10**digits - 1), sequence(chars("19"), Repeat(_DIGIT, digits))]
     blocks = []
     while low <= high:
         free = 0

@@ -4,15 +4,15 @@ from typing import Any
 
 import msgspec
 
-from gateway.harmony.grammar import gbnf
+from gateway.harmony.grammar import gbnf, xgrammar_schema
 from gateway.harmony.grammar.nodes import Choice, Json, Language, Node, Prose, Regex, Repeat, Sequence
-from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, RETURN, START, spelling
+from gateway.harmony.markers import CHANNEL, END, FIRST_SPECIAL, START, spelling
 
 # Reserved ids above these are harmless: the parser skips them.
 _SPECIAL_IDS = list(range(FIRST_SPECIAL, 200019))
-_SPELLINGS = [spelling(marker) for marker in (START, END, CHANNEL, CONSTRAIN, MESSAGE, RETURN, CALL)]
-# Unbounded, a model can pad for ever. This is room for indented JSON.
-_WHITESPACE = 24
+_ENDS_OF_MESSAGE = [spelling(marker) for marker in (START, END, CHANNEL)]
+# Unbounded, a model can pad for ever. This is room for indented JSON, and each more takes 3 ms to compile.
+_WHITESPACE = 20
 
 
 def emit(node: Node, *, markers_by_id: bool) -> str:
@@ -34,13 +34,16 @@ def _format(node: Node, by_id: bool) -> dict[str, Any]:
         case Prose() if by_id:
             text = {"type": "any_tokens", "exclude_tokens": _SPECIAL_IDS}
             return {"type": "sequence", "elements": [text, _format(END, by_id)]} if node.closed else text
+        case Prose(closed=True):
+            text = {"type": "any_text", "excludes": _ENDS_OF_MESSAGE}
+            return {"type": "tag", "begin": "", "content": text, "end": spelling(END)}
         case Prose():
-            text = {"type": "any_text", "excludes": _SPELLINGS}
-            return {"type": "tag", "begin": "", "content": text, "end": spelling(END)} if node.closed else text
+            return {"type": "any_text"}
         case Json():
-            value = {"type": "json_schema", "json_schema": msgspec.Raw(node.schema), "max_whitespace_cnt": _WHITESPACE}
-            # Markers are legal inside strings unless excluded, but xgrammar then drops the strings' lengths.
-            return value | {"excludes": _SPELLINGS} if by_id and b'Length":' not in node.schema else value
+            # A marker is legal inside a string, where the parser reads it as text. To exclude markers would cost
+            # 1.8 s of compiling for each schema, and would forbid a string that only spells one.
+            schema = xgrammar_schema.loosen(msgspec.json.decode(node.schema))
+            return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _WHITESPACE}
         case Language():
             # xgrammar reads GBNF that names no tokens.
             return {"type": "grammar", "grammar": gbnf.emit(node)}

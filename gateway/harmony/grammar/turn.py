@@ -1,12 +1,14 @@
-"""What a turn may look like: reasoning, a preamble, then calls or the answer."""
+"""A turn is reasoning and preambles, then calls or the answer. That much is the envelope, which schemas tighten."""
 
 import contextlib
+from collections.abc import Collection
 from enum import Enum
 from typing import assert_never
 
 import msgspec
 
 from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RawInput, RegexFormat, Tool
+from gateway.core.errors import InvalidSchema
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.lark import from_lark
 from gateway.harmony.grammar.nodes import (
@@ -23,23 +25,27 @@ from gateway.harmony.grammar.nodes import (
 )
 from gateway.harmony.grammar.regex import from_regex
 from gateway.harmony.markers import CHANNEL, CONSTRAIN, END, MESSAGE, START
-from gateway.harmony.schema.document import Document, SchemaReader
-from gateway.harmony.schema.normal import normalise
+from gateway.harmony.schema.document import SchemaReader
+from gateway.harmony.schema.normal import for_grammar
 
-ANY_OBJECT = Json(b'{"type":"object","properties":{},"required":[],"additionalProperties":{}}')
+ANSWER_PART = -1
+
+_ANY_OBJECT = b'{"type":"object","properties":{},"required":[],"additionalProperties":{}}'
+_ANY_JSON = JsonFormat(b"{}")
 
 # The names of the tools that share a start of the recipient and a body.
 _Bodies = dict[tuple[str, Node], list[str]]
 
 _NEXT = sequence(START, "assistant")
 _ANY_CHANNEL = choice("commentary", "analysis", "final")
-_CONTENT_TYPE = optional(
-    choice(" json", " code", sequence(optional(" "), CONSTRAIN, optional(" "), choice("json", "code")))
-)
+_TYPE_NAME = choice("json", "JSON", "code")
+_CONTENT_TYPE = optional(choice(" ", sequence(optional(" "), CONSTRAIN, optional(" "))), _TYPE_NAME)
+# The model often ends JSON with a newline. It is bounded, so that the model can't pad for ever.
+_TRAILING_SPACE = Regex(r"[ \t\r\n]{0,4}")
 
 
 class EntryPoint(Enum):
-    """Where in a message the prompt ends, and so the grammar starts."""
+    """Names the place in a message at which the prompt ends, and so the grammar starts."""
 
     ROLE = "after <|start|>assistant"
     CHANNEL = "after <|channel|>"
@@ -56,6 +62,8 @@ def opening_ids(entry: EntryPoint) -> list[int]:
 
 
 class TurnShape(msgspec.Struct, frozen=True):
+    """Says what one turn may hold, which is all that its grammar depends on."""
+
     # A `strict` tool is held to its schema, any other to a JSON object.
     tools: tuple[Tool, ...] = ()
     parallel: bool = True
@@ -64,10 +72,18 @@ class TurnShape(msgspec.Struct, frozen=True):
     format: Format | None = None
     entry: EntryPoint = EntryPoint.ROLE
 
-    def without_schemas(self) -> "TurnShape":
-        tools = tuple(Tool(tool.name, raw=tool.raw and RawInput(), is_builtin=tool.is_builtin) for tool in self.tools)
-        answer = JsonFormat() if isinstance(self.format, JsonFormat) else self.format
-        return msgspec.structs.replace(self, tools=tools, format=answer)
+    def constrained_parts(self) -> list[int]:
+        """The parts with a schema or grammar of the client's: a tool by its position, and the answer as ANSWER_PART."""
+        parts = [at for at, tool in enumerate(self.tools) if tool.strict or (tool.raw and tool.raw.syntax)]
+        return [*parts, ANSWER_PART] if isinstance(self.format, JsonFormat) and self.format.schema else parts
+
+    def loosened(self, parts: Collection[int]) -> "TurnShape":
+        """The same turn, in which those parts are held only to the envelope."""
+        tools = tuple(
+            Tool(tool.name, raw=tool.raw and RawInput(), is_builtin=tool.is_builtin) if at in parts else tool
+            for at, tool in enumerate(self.tools)
+        )
+        return msgspec.structs.replace(self, tools=tools, format=_ANY_JSON if ANSWER_PART in parts else self.format)
 
 
 def describe(shape: TurnShape) -> Node:
@@ -84,17 +100,18 @@ def describe(shape: TurnShape) -> Node:
         answers = [sequence(channel, "final", _CONTENT_TYPE, MESSAGE, answer)] if shape.may_answer else []
         return choice(*calls, *answers)
 
-    def aside(name: str) -> Node:
+    def aside(name: Node) -> Node:
         return sequence(name, MESSAGE, Prose(closed=True), _NEXT)
 
-    reasoning = Repeat(sequence(CHANNEL, aside("analysis"))) if shape.may_reason else ""
-    turn = sequence(reasoning, optional(CHANNEL, aside("commentary")), ending(CHANNEL))
+    # Without reasoning there is one preamble at most, or the model could think on in preambles.
+    any_aside = aside(choice("analysis", "commentary", "commentary:analysis") if shape.may_reason else "commentary")
+    turn = sequence(Repeat(sequence(CHANNEL, any_aside), 0, None if shape.may_reason else 1), ending(CHANNEL))
     if shape.entry is EntryPoint.ROLE:
         return turn
-    if shape.entry in (EntryPoint.REASONING, EntryPoint.PREAMBLE):
-        return sequence(Prose(closed=True), _NEXT, turn if shape.entry is EntryPoint.REASONING else ending(CHANNEL))
-    reasons_again = [sequence(aside("analysis"), turn)] if shape.may_reason else []
-    return choice(ending(""), sequence(aside("commentary"), ending(CHANNEL)), *reasons_again)
+    after_aside = turn if shape.may_reason or shape.entry is EntryPoint.REASONING else ending(CHANNEL)
+    if shape.entry is EntryPoint.CHANNEL:
+        return choice(ending(""), sequence(any_aside, after_aside))
+    return sequence(Prose(closed=True), _NEXT, after_aside)
 
 
 def _call(bodies: _Bodies, channel: Node) -> Node:
@@ -112,13 +129,21 @@ def _call(bodies: _Bodies, channel: Node) -> Node:
 def _names_by_body(tools: tuple[Tool, ...], reader: SchemaReader) -> _Bodies:
     bodies: _Bodies = {}
     for tool in tools:
-        body = _raw(tool.raw) if tool.raw else _json(reader.parameters(tool) if tool.strict else None)
+        body = _raw(tool.raw) if tool.raw else _json(_arguments(tool, reader))
         bodies.setdefault((" to=" if tool.is_builtin else " to=functions.", body), []).append(tool.name)
     return bodies
 
 
+def _arguments(tool: Tool, reader: SchemaReader) -> bytes:
+    """A flawed schema comes here only from a tool that is not strict, under `tool_grammar = "schema"`."""
+    with contextlib.suppress(InvalidSchema):
+        if tool.strict and (document := reader.parameters(tool, lenient=True)):
+            return msgspec.json.encode(for_grammar(document, is_object=True))
+    return _ANY_OBJECT
+
+
 def _raw(given: RawInput) -> Node:
-    """A grammar that can't be enforced safely is only shown to the model."""
+    """A grammar that can't be enforced safely is left to the check."""
     with contextlib.suppress(Inexpressible):
         if given.syntax:
             return Language(
@@ -131,7 +156,8 @@ def _answer(answer: Format | None, reader: SchemaReader) -> Node:
     if answer is None:
         return Prose(closed=False)
     if isinstance(answer, JsonFormat):
-        return Json(b"{}") if answer.schema == b"{}" else _json(reader.answer(answer))
+        document = reader.answer(answer)
+        return _json(msgspec.json.encode(for_grammar(document)) if document else _ANY_OBJECT)
     if isinstance(answer, RegexFormat):
         return Regex(answer.pattern)
     if isinstance(answer, ChoiceFormat):
@@ -139,6 +165,5 @@ def _answer(answer: Format | None, reader: SchemaReader) -> Node:
     assert_never(answer)
 
 
-def _json(document: Document | None) -> Json:
-    schema = normalise(document, annotations=False) if document else None
-    return Json(msgspec.json.encode(schema)) if schema else ANY_OBJECT
+def _json(schema: bytes) -> Node:
+    return sequence(Json(schema), _TRAILING_SPACE)

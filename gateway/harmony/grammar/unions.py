@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gateway.harmony.schema.document import Node as Schema
+from gateway.harmony.schema.keywords import Node as Schema
 from gateway.harmony.schema.normal import DEFS
 
 ANY_OF_TYPE: Schema = {"properties": {}, "required": [], "additionalProperties": {}, "items": {}}

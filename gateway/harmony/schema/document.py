@@ -3,30 +3,21 @@
 import graphlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
-from urllib.parse import unquote
 
 import msgspec
 
 from gateway.core import bounds
 from gateway.core.conversation import Format, JsonFormat, Tool
 from gateway.core.errors import InvalidSchema
+from gateway.harmony.schema.drafts import pointer_steps, upgrade
+from gateway.harmony.schema.keywords import IN_PLACE, INWARD, LISTS, MAPS, TYPES, Node
 
-Node = dict[str, Any]
-
-TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
-
-# Keywords whose subschemas apply to the value itself, and those that apply to a part of it.
-_IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
-_INWARD = {
-    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-}
-_MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+# For each target, the nodes that refer to it with no property or item in between.
+_InPlaceRefs = dict[str, list[Node]]
 
 
 class SchemaReader:
-    """Reads the schemas of one request, which share one allowance of nodes."""
+    """Reads the schemas of one request, which share one allowance of nodes and bytes."""
 
     def __init__(self) -> None:
         self._nodes_left = bounds.SCHEMA_NODES
@@ -39,8 +30,8 @@ class SchemaReader:
             limit = f"{bounds.SCHEMA_NODES} nodes" if self._nodes_left < 0 else f"{bounds.SCHEMA_BYTES // 2**20} MiB"
             raise InvalidSchema(f"Invalid schema for {owner} at #: the request's schemas expand to more than {limit}.")
 
-    def parameters(self, tool: Tool) -> "Document | None":
-        return Document(tool.parameters, f"tool {tool.name!r}", self) if tool.parameters else None
+    def parameters(self, tool: Tool, *, lenient: bool = False) -> "Document | None":
+        return Document(tool.parameters, f"tool {tool.name!r}", self, lenient=lenient) if tool.parameters else None
 
     def answer(self, answer: Format | None) -> "Document | None":
         if isinstance(answer, JsonFormat) and answer.schema:
@@ -49,31 +40,39 @@ class SchemaReader:
 
 
 class Document:
-    def __init__(self, source: bytes, owner: str, reader: SchemaReader) -> None:
-        reader.spend(owner, size=len(source))
-        self.source = source
-        self.owner = owner
+    """One schema in draft 2020-12, with its references resolved.
+
+    A flaw raises InvalidSchema, unless `lenient` has it mended. A schema past the limits of size always raises.
+    """
+
+    def __init__(self, source: bytes, owner: str, reader: SchemaReader, *, lenient: bool = False) -> None:
+        self._owner = owner
+        self._reader = reader
+        self.spend(size=len(source))
         self.root: Node = msgspec.json.decode(source)
+        upgrade(self.root, lenient=lenient, spend=lambda size: self.spend(size=size))
         self.targets: dict[str, Node | bool] = {"#": self.root}
         self.recursive = False
-        self._reader = reader
+        # All that the schema uses, at any depth.
+        self.keywords: set[str] = set()
         # None while a target is being walked.
         self._sizes: dict[str, int | None] = {}
-        self._in_place_refs: dict[str, set[str]] = {}
+        self._in_place_refs: dict[str, _InPlaceRefs] = {}
         self._refs_within: dict[str, set[str]] = {}
         self._open_targets: list[str] = []
-        self._anchors: dict[str, Node] | None = None
         self.size = self._walk_target("#", 0)
-        try:
-            graphlib.TopologicalSorter(self._in_place_refs).prepare()
-        except graphlib.CycleError as error:
-            self.fail(error.args[1][0], "it refers to itself with no property or item in between")
+        while cycle := self._endless_cycle():
+            if not lenient:
+                self.fail(cycle[0], "it refers to itself with no property or item in between")
+            self.spend(len(self._in_place_refs))
+            for node in self._in_place_refs[cycle[1]].pop(cycle[0]):
+                node.pop("$ref", None)
 
     def fail(self, place: str, problem: str) -> NoReturn:
-        raise InvalidSchema(f"Invalid schema for {self.owner} at {place[:500]}: {problem}.")
+        raise InvalidSchema(f"Invalid schema for {self._owner} at {place[:500]}: {problem}.")
 
     def spend(self, nodes: int = 0, size: int = 0) -> None:
-        self._reader.spend(self.owner, nodes, size)
+        self._reader.spend(self._owner, nodes, size)
 
     def is_recursive(self, ref: str) -> bool:
         reached: set[str] = set()
@@ -85,6 +84,14 @@ class Document:
             waiting += further
         return ref in reached
 
+    def _endless_cycle(self) -> list[str] | None:
+        """Targets of which each refers, in place, to the one before it."""
+        try:
+            graphlib.TopologicalSorter(self._in_place_refs).prepare()
+        except graphlib.CycleError as error:
+            return list(error.args[1])
+        return None
+
     def _walk_target(self, ref: str, depth: int) -> int:
         if ref in self._sizes:
             size = self._sizes[ref]
@@ -94,11 +101,11 @@ class Document:
         self._sizes[ref] = None
         self._refs_within[ref] = set()
         self._open_targets.append(ref)
-        size = self._sizes[ref] = self._walk(self.targets[ref], ref, depth, self._in_place_refs.setdefault(ref, set()))
+        size = self._sizes[ref] = self._walk(self.targets[ref], ref, depth, self._in_place_refs.setdefault(ref, {}))
         self._open_targets.pop()
         return size
 
-    def _walk(self, node: Any, place: str, depth: int, in_place_refs: set[str]) -> int:
+    def _walk(self, node: Any, place: str, depth: int, in_place_refs: _InPlaceRefs) -> int:
         """Returns the number of nodes with every `$ref` expanded."""
         self.spend(1)
         if isinstance(node, bool):
@@ -108,14 +115,15 @@ class Document:
         if depth > bounds.SCHEMA_DEPTH:
             self.fail(place, f"it is nested more than {bounds.SCHEMA_DEPTH} levels deep")
         self._check_keywords(node, place)
+        self.keywords.update(node)
         size = 1
         if (ref := node.get("$ref")) is not None:
             self._resolve(ref, f"{place}/$ref")
-            in_place_refs.add(ref)
+            in_place_refs.setdefault(ref, []).append(node)
             self._refs_within[self._open_targets[-1]].add(ref)
             size += self._walk_target(ref, depth + 1)
         for keyword, child_place, child in self._children(node, place):
-            size += self._walk(child, child_place, depth + 1, in_place_refs if keyword in _IN_PLACE else set())
+            size += self._walk(child, child_place, depth + 1, in_place_refs if keyword in IN_PLACE else {})
         return size
 
     def _check_keywords(self, node: Node, place: str) -> None:
@@ -131,15 +139,15 @@ class Document:
 
     def _children(self, node: Node, place: str) -> Iterator[tuple[str, str, Any]]:
         for keyword, value in node.items():
-            if value is None or (keyword not in _INWARD and keyword not in _IN_PLACE):
+            if value is None or (keyword not in INWARD and keyword not in IN_PLACE):
                 continue
-            if keyword in _MAPS:
+            if keyword in MAPS:
                 if not isinstance(value, dict):
                     self.fail(f"{place}/{keyword}", "it must be an object")
                 for name, child in value.items():
                     if keyword != "dependencies" or not isinstance(child, list):
                         yield keyword, f"{place}/{keyword}/{name[:100]}", child
-            elif keyword in _LISTS or (keyword == "items" and isinstance(value, list)):
+            elif keyword in LISTS:
                 if not isinstance(value, list):
                     self.fail(f"{place}/{keyword}", "it must be an array")
                 yield from ((keyword, f"{place}/{keyword}/{at}", child) for at, child in enumerate(value))
@@ -152,23 +160,11 @@ class Document:
         if ref in self.targets:
             return
         target: Any = self.root
-        steps = unquote(ref).split("/")[1:]
-        if not ref.startswith("#/"):
-            target = self._anchors = dict(_anchors_in(self.root)) if self._anchors is None else self._anchors
-            steps = [ref[1:]]
-        for step in steps:
-            key = step.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(key)] if isinstance(target, list) else target[key]
-            except (LookupError, TypeError, ValueError):
-                self.fail(place, f"{ref[:200]!r} points to nothing")
+        try:
+            if not ref.startswith("#/"):
+                raise LookupError
+            for step in pointer_steps(ref):
+                target = target[int(step)] if isinstance(target, list) else target[step]
+        except (LookupError, TypeError, ValueError):
+            self.fail(place, f"{ref[:200]!r} points to nothing")
         self.targets[ref] = target
-
-
-def _anchors_in(value: Any) -> Iterator[tuple[str, Node]]:
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, dict) and isinstance(value.get("$anchor"), str):
-            yield value["$anchor"], value
-        waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()

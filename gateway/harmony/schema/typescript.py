@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from gateway.harmony.schema.document import Document, Node
-from gateway.harmony.schema.normal import BOUNDS, DEFS, REMARKS, normalise
+from gateway.harmony.schema.document import Document
+from gateway.harmony.schema.keywords import Node
+from gateway.harmony.schema.normal import BOUNDS, DEFS, REMARKS, for_prompt
 
 # A definition longer than this is written out once and named after that.
 _REPEAT_CHARS = 600
@@ -21,7 +22,7 @@ _BARE_KEY = re.compile(r"[\w$.-]+")
 
 def parameters_type(document: Document, tool_description: str) -> str | None:
     """None for a tool that takes nothing."""
-    root = normalise(document, annotations=True)
+    root = for_prompt(document)
     writer = _Writer(root.pop("$defs", {}), document)
     root.pop("title", None)
     if root.get("description") == tool_description:
@@ -33,6 +34,8 @@ def parameters_type(document: Document, tool_description: str) -> str | None:
 
 
 class _Writer:
+    """Writes the types of one schema in normal form."""
+
     def __init__(self, definitions: dict[str, Node], document: Document) -> None:
         self._document = document
         self._definitions = definitions

@@ -170,8 +170,16 @@ def chain(levels, link):
     ids=["bomb", "allOf bomb", "chain", "remote"],
 )
 def test_hostile_references(gateway, schema, cause):
-    for fields in ({"tools": [tool(parameters=schema)]}, {"response_format": json_format(schema)}):
+    for fields in ({"tools": [tool(parameters=schema, strict=True)]}, {"response_format": json_format(schema)}):
         assert cause in gateway.error(**fields)["message"]
+
+
+def test_a_flawed_tool_that_is_not_strict_is_served(gateway, engine):
+    flawed = record(size={"type": "int"}, owner={"$ref": "#/$defs/missing"})
+    assert gateway.chat(tools=[tool(parameters=flawed)])["content"] == "Hello."
+    assert "size: number,\nowner: any," in engine.prompt()
+    bomb = chain(40, lambda ref: record(a=ref, b=ref))
+    assert "expand to more than" in gateway.error(tools=[tool(parameters=bomb)])["message"]
 
 
 def test_text_that_multiplies(gateway):

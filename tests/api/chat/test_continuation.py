@@ -46,7 +46,7 @@ def test_with_tools_the_model_chooses_its_channel(gateway, engine, stream):
 def test_a_format_holds_in_the_continued_answer(gateway, engine, stream):
     engine.say(ONLY_REASONING, "7<|return|>")
     assert gateway.chat(stream, response_format=json_format({"type": "integer"}))["content"] == "7"
-    assert '"format":{"type":"json_schema"' in engine.grammar(1)
+    assert '"format":{"type":"sequence","elements":[{"type":"json_schema"' in engine.grammar(1)
 
 
 def test_a_turn_is_continued_only_once(gateway, engine, stream):

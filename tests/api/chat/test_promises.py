@@ -114,9 +114,12 @@ def test_an_invalid_schema_is_refused_with_its_place(gateway, schema, place):
 
 def test_no_part_of_a_schema_is_fetched(gateway, engine):
     remote = f"{engine.url}/v1/completions"
-    for schema in ({"$ref": remote}, {"$schema": remote}, {"$defs": {"unused": {"$ref": remote}}}):
+    for schema in ({"$ref": remote}, {"$defs": {"unused": {"$ref": remote}}}):
         assert gateway.error(response_format=json_format(schema))["code"] == "invalid_json_schema"
     assert engine.paths_asked.count("/v1/completions") == 0
+    engine.say(answer("1"))
+    assert gateway.chat(response_format=json_format({"$schema": remote}))["content"] == "1"
+    assert engine.paths_asked.count("/v1/completions") == 1
 
 
 def test_a_hostile_pattern_holds_up_only_its_own_request(gateway, engine):

@@ -58,15 +58,19 @@ def test_a_choice_can_name_a_tool_in_a_namespace(gateway, engine):
     assert "mail.send" in engine.grammar() and "mail.read" not in engine.grammar()
 
 
-@pytest.mark.parametrize("text", [PATCH, ""])
-def test_a_custom_tool(gateway, engine, text, stream):
-    engine.say(Say(THOUGHT + raw_call("patch", text), pace=0.001))
+def test_a_custom_tools_input_may_be_empty(gateway, engine, stream):
+    engine.say(raw_call("note", ""))
+    assert texts(gateway.respond(stream, tools=[{"type": "custom", "name": "note"}]), "custom_tool_call") == [""]
+
+
+def test_a_custom_tool(gateway, engine, stream):
+    engine.say(Say(THOUGHT + raw_call("patch", PATCH), pace=0.001))
     response = gateway.respond(stream, tools=[CUSTOM], tool_choice={"type": "custom", "name": "patch"})
-    assert texts(response, "custom_tool_call") == [text]
+    assert texts(response, "custom_tool_call") == [PATCH]
     assert "// start: begin hunk+ end" in engine.prompt() and "type patch = (_: string)" in engine.prompt()
     assert "*** Begin Patch" in engine.grammar() and "hunk" not in engine.grammar()
     gained = second_prompt(gateway, engine, response, {"type": "custom_tool_call_output", "output": "done"}, [CUSTOM])
-    assert gained.startswith(THOUGHT + raw_call("patch", text))
+    assert gained.startswith(THOUGHT + raw_call("patch", PATCH))
 
 
 def test_a_custom_tool_in_chat(gateway, engine):
@@ -102,20 +106,18 @@ def test_a_lark_grammar_admits_its_language():
         'start: start "a" | "a"',
         'start: a start "x" | "y"\na: "b"?',
         'start: a*\na: "b"?',
-        "start: missing",
-        'other: "a"',
         'start: "a"\n%ignore " "',
         'start: "a"i',
         'start: "\\u0000"',
-        "start: <[200012]>",
-        'start: ("a"',
         "start: r0\n" + "".join(f'r{level}: r{level + 1} "a" | r{level + 1} "b"\n' for level in range(30)) + 'r30: "c"',
     ],
 )
-def test_a_grammar_that_is_not_safe_is_only_shown(gateway, engine, definition):
+def test_a_grammar_that_is_not_safe_for_an_engine_is_left_to_the_check(gateway, engine, definition):
     with pytest.raises(Inexpressible):
         from_lark(definition)
-    gateway.respond(tools=[{**CUSTOM, "format": {**CUSTOM["format"], "definition": definition}}])
+    engine.say(raw_call("patch", "garbage"))
+    tools = [{**CUSTOM, "format": {**CUSTOM["format"], "definition": definition}}]
+    assert gateway.http.post("/v1/responses", json={"input": "Hi", "tools": tools}).status_code == 502
     assert definition.splitlines()[0] in engine.prompt() and '"grammar"' not in engine.grammar()
 
 

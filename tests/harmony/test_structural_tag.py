@@ -1,8 +1,4 @@
-"""Structural tags on xgrammar's own matcher. It needs torch, so these run under `make test-vllm`."""
-
-import json
-import subprocess
-from pathlib import Path
+"""Whole turns under structural tags, on xgrammar's own matcher and the real vocabulary."""
 
 import msgspec
 import pytest
@@ -12,9 +8,8 @@ from gateway.harmony import markers, tokenizer
 from gateway.harmony.grammar import structural_tag
 from gateway.harmony.grammar.turn import EntryPoint, TurnShape, describe
 from harness.harmony import NEXT, THOUGHT, answer, call, ids, tool
-from harness.real_engines import VLLM_ENV
-
-pytestmark = pytest.mark.skipif(not VLLM_ENV, reason="needs the environment of `make test-vllm`")
+from harness.schemas import PATCH_GRAMMAR
+from harness.xgrammar_matcher import admits_ids
 
 CITY = msgspec.json.encode(tool()["function"]["parameters"])
 TOOLS = (Tool("loose"), Tool("tight", parameters=CITY, strict=True))
@@ -22,6 +17,7 @@ AUTO, OSLO = TurnShape(TOOLS), '{"city":"Oslo"}'
 RESUMED = TurnShape(TOOLS, may_reason=False, entry=EntryPoint.CHANNEL)
 IN_REASONING = TurnShape(TOOLS, entry=EntryPoint.REASONING)
 BUILT_IN = TurnShape((*TOOLS, Tool("python", raw=RawInput(), is_builtin=True), Tool("browser.open", is_builtin=True)))
+PATCHING = TurnShape((Tool("patch", raw=RawInput("lark", PATCH_GRAMMAR)),))
 CASES = [
     (AUTO, answer("Any <text> | at all \U0001f99c"), True),
     (AUTO, f"{THOUGHT}{THOUGHT}<|channel|>commentary<|message|>Wait.{NEXT}" + call("tight", OSLO), True),
@@ -30,12 +26,17 @@ CASES = [
     (AUTO, "<|channel|>analysis to=functions.loose code<|message|>{}<|call|>", True),
     (AUTO, "<|channel|>commentary to=functions.loose<|constrain|>json<|message|>{}<|return|>", True),
     (AUTO, "<|channel|>commentary to=functions.loose<|message|>{}<|call|>", True),
+    (AUTO, call("tight", OSLO + "\n"), True),
+    (AUTO, call("loose", "{} \r\n", NEXT) + call("loose", "{}\n\n"), True),
+    (AUTO, f"<|channel|>commentary<|message|>Wait.{NEXT}{THOUGHT}" + call("tight", OSLO), True),
+    (AUTO, f"<|channel|>commentary:analysis<|message|>Hm.{NEXT}" + call("tight", OSLO), True),
+    (AUTO, "<|channel|>final <|constrain|>JSON<|message|>{}<|return|>", True),
+    (AUTO, call("loose", "{}" + " " * 20), False),
     (AUTO, call("unknown", "{}"), False),
     (AUTO, call("loose", "[]"), False),
     (AUTO, call("tight", '{"city":5}'), False),
     (AUTO, call("tight", "{}"), False),
     (AUTO, "<|channel|>analysis<|message|>Only thinking.<|return|>", False),
-    (AUTO, "<|channel|>final<|message|>Done.<|end|><|return|>", False),
     (TurnShape(TOOLS, parallel=False), call("loose", "{}", NEXT) + call("loose", "{}"), False),
     (TurnShape(TOOLS, may_answer=False), answer("No."), False),
     (TurnShape(), call("loose", "{}"), False),
@@ -48,6 +49,9 @@ CASES = [
     (IN_REASONING, f"{NEXT}<|channel|>final<|message|>Done.<|return|>", True),
     (IN_REASONING, f" me think.{NEXT}" + call("tight", "{}"), False),
     (TurnShape(TOOLS, entry=EntryPoint.PREAMBLE), f" moment.{NEXT}" + call("loose", "{}"), True),
+    (TurnShape(TOOLS, entry=EntryPoint.PREAMBLE), f" moment.{NEXT}" + answer("Done."), True),
+    (PATCHING, call("patch", "*** Begin Patch\n*** Add File: a\n+caf\u00e9\r\n*** End Patch"), True),
+    (PATCHING, call("patch", "*** Begin Patch\n*** End Patch"), False),
     (BUILT_IN, "<|channel|>analysis to=python code<|message|>print(1)<|call|>", True),
     (BUILT_IN, "<|channel|>analysis to=browser.open <|constrain|>json<|message|>{}<|call|>", True),
     (BUILT_IN, "<|channel|>analysis to=browser.find json<|message|>{}<|call|>", False),
@@ -55,11 +59,7 @@ CASES = [
 
 
 def verdicts(cases, by_id):
-    tags = [(structural_tag.emit(describe(shape), markers_by_id=by_id), tokens) for shape, tokens in cases]
-    spellings = [markers.spelling(token) for token in range(markers.FIRST_SPECIAL, markers.VOCABULARY_SIZE)]
-    command = [f"{VLLM_ENV}/bin/python", "-P", Path(__file__).parents[2] / "harness/xgrammar_matcher.py"]
-    job = json.dumps([str(tokenizer.VOCABULARY_FILE), spellings, tags])
-    return json.loads(subprocess.run(command, input=job, text=True, stdout=subprocess.PIPE, check=True).stdout)
+    return [admits_ids(structural_tag.emit(describe(shape), markers_by_id=by_id), tokens) for shape, tokens in cases]
 
 
 @pytest.mark.parametrize("by_id", [True, False])
@@ -78,7 +78,11 @@ def test_by_id_a_spelled_marker_is_only_text():
         *final,
         markers.RETURN,
     ]
-    in_text = [*final, *spelled("Write <|end|> there"), markers.RETURN]
-    in_string = ids(call("loose", '{"a":"<|end|>"}'))
-    cases = [(AUTO, tokens) for tokens in (in_header, as_closer, in_text, in_string)]
-    assert verdicts(cases, True) == [False, False, True, False]
+    assert verdicts([(AUTO, in_header), (AUTO, as_closer)], True) == [False, False]
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_an_answer_or_a_string_may_spell_a_marker(by_id):
+    spelled = tokenizer.encode('{"city":"<|end|><|start|>"}')
+    starts = [ids("<|channel|>final<|message|>"), ids(call("loose", "", "")), ids(call("tight", "", ""))]
+    assert all(verdicts([(AUTO, [*start, *spelled, markers.CALL]) for start in starts], by_id))
