@@ -2,15 +2,33 @@
 
 from collections.abc import Sequence
 
-from gateway.api.fields import Json
+import msgspec
+from msgspec import Raw, Struct
+
 from gateway.core.events import Logprob
+from gateway.harmony import tokenizer
 
 
-def entries_of(logprobs: Sequence[Logprob]) -> list[Json]:
-    return [
-        _scored(each.token, each.logprob) | {"top_logprobs": [_scored(*top) for top in each.top]} for each in logprobs
+class Entry(Struct, omit_defaults=True, gc=False):
+    """Scores a token that was sampled or, without `top_logprobs`, one of its alternatives."""
+
+    token: str
+    logprob: float
+    bytes: list[int]
+    top_logprobs: "list[Entry] | None" = None
+
+
+def entry_of(scored: Logprob) -> Entry:
+    top = [
+        _entry(tokenizer.spell(token), value) for token, value in zip(scored.top_ids, scored.top_values, strict=True)
     ]
+    return _entry(b"".join(map(tokenizer.spell, scored.ids)), scored.value, top)
 
 
-def _scored(token: bytes, logprob: float) -> Json:
-    return {"token": token.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(token)}
+def encoded_entries(logprobs: Sequence[Logprob]) -> list[Raw]:
+    """For entries that are kept, and written more than once. As objects they would take five times the memory."""
+    return [Raw(msgspec.json.encode(entry_of(scored))) for scored in logprobs]
+
+
+def _entry(token: bytes, logprob: float, top: list[Entry] | None = None) -> Entry:
+    return Entry(token.decode(errors="backslashreplace"), logprob, list(token), top)

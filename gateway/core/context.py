@@ -46,6 +46,12 @@ class RequestContext(Struct):
     ran_tools: bool = False
     # Work that outlives the request, and keeps its resources.
     job: asyncio.Task[None] | None = None
+    _turns: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def let_others_run(self) -> None:
+        """For after heavy work. The request's tasks take turns, or one pass of the loop would hold a piece of each."""
+        async with self._turns:
+            await asyncio.sleep(0)
 
     def close(self) -> None:
         if self.job:

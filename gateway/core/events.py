@@ -61,10 +61,15 @@ REPAIR_NOTES = {
 }
 
 
-class Logprob(Struct):
-    token: bytes
-    logprob: float
-    top: Sequence[tuple[bytes, float]] = ()
+class Logprob(Struct, gc=False):
+    """Scores a token and its alternatives. It is compact, since a reply may hold very many."""
+
+    # Several where the engine scores only the last token of a split character.
+    ids: tuple[int, ...]
+    value: float
+    # The likeliest first.
+    top_ids: Sequence[int] = ()
+    top_values: Sequence[float] = ()
 
 
 class Opened(Struct):

@@ -1,6 +1,6 @@
 """How a turn is to be generated."""
 
-from typing import Self
+from typing import Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -49,6 +49,20 @@ class Compaction(Struct, frozen=True):
         return min(self.tokens or int(context_length * _USUAL_COMPACTION_SHARE), context_length - 1)
 
 
+class ToolClearing(Struct, frozen=True):
+    """Says when old tool results are cleared from a prompt, and which."""
+
+    trigger: int
+    trigger_unit: Literal["input_tokens", "tool_uses"]
+    # The latest uses, which stay.
+    keep: int
+    # Clearing costs the engine its cache, so it is done only if it frees this many.
+    least_tokens: int
+    excluded_tools: frozenset[str]
+    # Whether the calls' arguments go too, or for which tools.
+    clears_inputs: bool | frozenset[str]
+
+
 class TurnOptions(Struct, frozen=True):
     """Holds all that a request says about its turn, beside the conversation."""
 
@@ -64,6 +78,7 @@ class TurnOptions(Struct, frozen=True):
     truncate: bool = False
     # The error for a prompt that does not fit is to say how long it is.
     counts_overflow: bool = False
+    clearing: ToolClearing | None = None
     # Summarises the conversation first, if it is long.
     compaction: Compaction | None = None
     # Summarises it whatever its length, and does not answer.

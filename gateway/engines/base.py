@@ -3,7 +3,9 @@
 import asyncio
 import re
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import AsyncGenerator, Callable, Iterable
+from operator import itemgetter
 from typing import Any, ClassVar, Literal, Protocol
 
 from msgspec import Struct
@@ -16,7 +18,6 @@ from gateway.core.token_ids import PackedIds
 from gateway.engines.batching import Coalescer
 from gateway.engines.traffic import Reply, Traffic
 from gateway.engines.transport import Transport
-from gateway.harmony import tokenizer
 
 GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
@@ -196,8 +197,9 @@ def other_family(card: ModelCard) -> EngineUnavailable:
 
 
 def logprob(token: int, value: float | None, top: Iterable[tuple[int, float | None]], keep: int) -> Logprob:
-    ranked = sorted(((tokenizer.spell(other), _finite(chance)) for other, chance in top), key=lambda pair: -pair[1])
-    return Logprob(tokenizer.spell(token), _finite(value), ranked[:keep])
+    ranked = sorted([(other, _finite(chance)) for other, chance in top], key=itemgetter(1), reverse=True)[:keep]
+    ids, values = zip(*ranked, strict=True) if ranked else ((), ())
+    return Logprob((token,), _finite(value), array("I", ids), array("d", values))
 
 
 def _finite(value: float | None) -> float:

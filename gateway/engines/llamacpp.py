@@ -191,5 +191,5 @@ def _logprobs(ids: list[int], frame: _Frame, keep: int) -> list[Logprob | None]:
         )
     own = frame.completion_probabilities[-1]
     scored = logprob(own.id, own.logprob, ((other.id, other.logprob) for other in own.top_logprobs), keep)
-    scored.token = b"".join(map(tokenizer.spell, ids))
+    scored.ids = tuple(ids)
     return [*[None] * (len(ids) - 1), scored]

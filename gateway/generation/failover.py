@@ -10,10 +10,10 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from gateway.config import Settings
+from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, EngineUnavailable, InvalidText
 from gateway.core.events import Logprob
 from gateway.core.options import Sampling
-from gateway.core.stats import RequestStats
 from gateway.core.token_ids import PackedIds
 from gateway.engines.base import Batch, Generation
 from gateway.engines.errors import ReplyEvicted
@@ -24,6 +24,8 @@ from gateway.routing.retry import Tries
 from gateway.routing.route import Attempt, Route
 
 _MOST_INVALID_TOKENS = 16
+# A read that holds more has a backlog behind it.
+_QUICK_TOKENS = 64
 
 
 class TokenRequest(Struct):
@@ -67,21 +69,20 @@ class FailoverRunner:
     """Generates for one choice of a request. It stays with one engine for as long as that works."""
 
     def __init__(
-        self, route: Route, grammars: Grammars, settings: Settings, salt: str, stats: RequestStats, *, live: bool
+        self, route: Route, grammars: Grammars, settings: Settings, context: RequestContext, *, live: bool
     ) -> None:
         """`live` says that a client is watching the tokens arrive."""
         self._route = route
         self._grammars = grammars
         self._settings = settings
-        self._salt = salt
-        self._stats = stats
+        self._context = context
         self._live = live
         self._tries = Tries()
         self._invalid_tokens = 0
 
     async def generate(self, continuation: Continuation) -> AsyncGenerator[Tokens]:
         """The caller feeds each item to `continuation` before it asks for the next."""
-        route, stats = self._route, self._stats
+        route, stats = self._route, self._context.stats
         while continuation.wants_tokens:
             attempt, sampled, pause = await route.begin(self._tries), 0, 0.0
             try:
@@ -95,6 +96,8 @@ class FailoverRunner:
                         count = len(batch.ids) if batch.generated is None else batch.generated - sampled
                         sampled += count
                         yield Tokens(batch.ids, count, batch.finish, batch.logprobs, batch.cached)
+                        if len(batch.ids) > _QUICK_TOKENS or batch.logprobs:
+                            await self._context.let_others_run()
                         batch = await anext(batches, None)
                 return
             except InvalidText:
@@ -126,7 +129,7 @@ class FailoverRunner:
             request.sampling,
             stream_interval=fixed_interval or backend.traffic.token_rate.tokens_a_frame(is_watched=self._live),
             may_gather=fixed_interval != 1,
-            cache_salt=self._salt,
+            cache_salt=self._context.caller.salt,
             may_move=partial(self._route.may_move, backend),
         )
         return await self._grammars.start(engine, generation, request.grammar, promised=request.needs_grammar)

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from gateway.api import sse
 from gateway.api.dialect import Reply
+from gateway.api.long_json import encode_whole
 from gateway.core import bounds
 from gateway.core.errors import GatewayError, ShuttingDown, as_gateway_error
 from gateway.core.stats import RequestStats
@@ -16,7 +16,10 @@ from gateway.core.tasks import PrefetchedStream
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(sse.encode(body), status, headers, "application/json")
+    content = encode_whole(body)
+    if isinstance(content, bytes):
+        return Response(content, status, headers, "application/json")
+    return StreamingResponse(content, status, headers, "application/json")
 
 
 async def response_for(reply: Reply, stats: RequestStats, *, stream: bool) -> Response:

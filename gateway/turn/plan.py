@@ -19,6 +19,13 @@ class OutputConstraints(Struct, frozen=True):
     answer: Check | None
 
 
+class Cleared(Struct, frozen=True):
+    """Counts what was cleared from a prompt."""
+
+    tool_uses: int
+    tokens: int
+
+
 class Plan(Struct, frozen=True):
     """Describes a turn that is ready to run."""
 
@@ -33,3 +40,4 @@ class Plan(Struct, frozen=True):
     # The tools that the gateway runs, by name.
     hosted: dict[str, Tool] = {}
     constraints: OutputConstraints | None = None
+    cleared: Cleared | None = None

@@ -20,7 +20,8 @@ from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
 from gateway.store.reasoning import ReasoningStore
 from gateway.turn.checks import Checker
-from gateway.turn.plan import OutputConstraints, Plan
+from gateway.turn.clearing import clear_tool_uses
+from gateway.turn.plan import Cleared, OutputConstraints, Plan
 from gateway.turn.restoration import with_reasoning
 
 
@@ -30,6 +31,7 @@ class Preview(Struct, frozen=True):
     prompt: PackedIds
     # What the gateway writes of the model's first header. It does not count as input.
     opening: PackedIds
+    cleared: Cleared | None
 
 
 class Planner:
@@ -48,6 +50,7 @@ class Planner:
     ) -> Plan:
         options, choice = self._with_defaults(options), options.tool_choice
         _check_logit_bias(options.sampling.logit_bias or {})
+        conversation, cleared = await self._clear(context, conversation, options, context_length)
         if options.counts_overflow:
             prompt = await self._render_whole(context, conversation, context_length)
             if prompt.count >= context_length:
@@ -75,17 +78,20 @@ class Planner:
             functions=frozenset([tool.name for tool in conversation.tools] if tools else ()),
             hosted={tool.name: tool for tool in conversation.tools if tool.host},
             constraints=constraints,
+            cleared=cleared,
         )
 
     async def preview(
         self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
     ) -> Preview:
         """The prompt, even one that does not fit."""
+        conversation, cleared = await self._clear(context, conversation, options, context_length)
         if cut := _cut(options, context_length):
             prompt = await self._render(context, conversation, context_length, cut)
         else:
             prompt = await self._render_whole(context, conversation, context_length)
-        return Preview(prompt, PackedIds.of(opening_ids(self._entry(conversation, self._with_defaults(options)))))
+        opening = opening_ids(self._entry(conversation, self._with_defaults(options)))
+        return Preview(prompt, PackedIds.of(opening), cleared)
 
     async def fits(self, context: RequestContext, conversation: Conversation, tokens: int) -> bool:
         """Whether the prompt is shorter than `tokens`."""
@@ -94,6 +100,16 @@ class Planner:
         except ContextOverflow:
             return False
         return True
+
+    async def _clear(
+        self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
+    ) -> tuple[Conversation, Cleared | None]:
+        async def count_tokens(candidate: Conversation) -> int:
+            return (await self._render_whole(context, candidate, context_length)).count
+
+        if options.clearing is None:
+            return conversation, None
+        return await clear_tool_uses(conversation, options.clearing, count_tokens)
 
     async def _render(
         self, context: RequestContext, conversation: Conversation, context_length: int, cut: Cut | None = None

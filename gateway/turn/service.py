@@ -88,5 +88,5 @@ class TurnService:
         route = Route(
             model.pool, caller.owner, plan.prompt, partial(affinity, conversation, options.cache_key, caller.salt)
         )
-        new_failover = partial(FailoverRunner, route, self._grammars, self._settings, caller.salt, context.stats)
+        new_failover = partial(FailoverRunner, route, self._grammars, self._settings, context)
         return TurnRunner(plan, context, new_failover, self._checker, tools, self._store)

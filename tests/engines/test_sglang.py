@@ -50,7 +50,9 @@ def test_every_token_is_read_once_however_far_a_frames_lists_run_ahead_of_its_co
             frames.append(frame(lists[0], total, lists[1], separators))
     batch = read(frames, top_logprobs=1)
     assert batch.ids == read(frames).ids == ids
-    assert [(entry.logprob, entry.top) for entry in batch.logprobs] == [(-id / 100, [(b"!", -id / 50)]) for id in ids]
+    assert [(entry.value, *entry.top_ids, *entry.top_values) for entry in batch.logprobs] == [
+        (-id / 100, 0, -id / 50) for id in ids
+    ]
 
 
 def test_nan_is_no_normal_stop():

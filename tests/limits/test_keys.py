@@ -169,3 +169,9 @@ def test_cors_is_only_for_the_configured_origins(gateway, engine, keys):
             assert (each.status_code, each.headers["access-control-allow-origin"]) == (200, page["origin"])
         stranger = shared.http.get("/v1/models", headers={"origin": "https://other.example"})
         assert "access-control-allow-origin" not in stranger.headers and stranger.status_code == (200 if keys else 403)
+
+
+@pytest.mark.parametrize(("named_keys", "status"), [("", 200), ('[keys.alice]\nkey = "alice"', 403)])
+def test_a_plain_key_reads_the_metrics_only_where_they_show_no_named_key(engine, named_keys, status):
+    with Gateway("--backend", engine.url, "--api-key", "plain", config=named_keys) as gateway:
+        assert gateway.http.get("/metrics", headers={"authorization": "Bearer plain"}).status_code == status

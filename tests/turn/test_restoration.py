@@ -126,3 +126,12 @@ def test_each_prompt_of_a_loop_starts_with_the_last_prompt_and_its_output(
     prompts = [request["prompt"] for request in shared_engine.requests]
     for earlier, output, later in zip(prompts, outputs, prompts[1:], strict=False):
         assert later[: len(earlier) + len(output)] == earlier + output
+
+
+def test_with_restoring_off_nothing_is_kept_or_put_back(engine, tmp_path):
+    store = ("--backend", engine.url, "--store", tmp_path / "store")
+    with Gateway(*store, "--no-restore-reasoning") as off, Gateway(*store) as on:
+        for first, second, is_restored in ((off, on, False), (on, off, False), (on, on, True)):
+            engine.say(THOUGHT + OSLO, answer("So."))
+            second.chat(messages=chat_history(first))
+            assert ("Let me think." in engine.prompt()) == is_restored

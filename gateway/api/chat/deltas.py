@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 
 from gateway.api.fields import Json
-from gateway.api.logprobs import entries_of
-from gateway.core.events import Event, Finished, Kind, Logprob, Opened, Text, Usage
+from gateway.api.logprobs import entry_of
+from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
 
 FINISH_REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length"}
 
@@ -50,7 +50,7 @@ class DeltaWriter:
                 elif self._field:
                     choices.append(choice := Choice(self._index, {self._field: event.text}))
                     if event.logprobs:
-                        choice.logprobs = logprobs_of(event.logprobs)
+                        choice.logprobs = logprobs_of([*map(entry_of, event.logprobs)])
             elif isinstance(event, Opened):
                 choices += self._open(event)
             elif isinstance(event, Finished):
@@ -80,8 +80,8 @@ def tool_call(call_id: str, name: str, text: str, *, is_custom: bool) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
 
 
-def logprobs_of(logprobs: Sequence[Logprob]) -> Json:
-    return {"content": entries_of(logprobs), "refusal": None}
+def logprobs_of(entries: object) -> Json:
+    return {"content": entries, "refusal": None}
 
 
 def usage_of(usages: Sequence[Usage]) -> Json:

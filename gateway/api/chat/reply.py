@@ -10,6 +10,8 @@ from gateway.api import sse
 from gateway.api.chat.deltas import FINISH_REASONS, Choice, DeltaWriter, logprobs_of, tool_call, usage_of
 from gateway.api.errors import error_body
 from gateway.api.fields import Json
+from gateway.api.logprobs import entry_of
+from gateway.api.long_json import LongArray
 from gateway.core.errors import GatewayError
 from gateway.core.events import Kind, Text, Usage
 from gateway.core.object_ids import new_id
@@ -34,8 +36,9 @@ class ChatReply:
     def __init__(self, style: ChatStyle, model: str, turns: Turns) -> None:
         self.prompt = turns.plan.prompt
         self._turns = turns
+        self.id = new_id("chatcmpl", "-")
         self._style = style
-        self._envelope = {"id": new_id("chatcmpl", "-"), "created": int(time.time()), "model": model}
+        self._envelope = {"id": self.id, "created": int(time.time()), "model": model}
         self._indexes = range(turns.plan.options.choices)
         # Of the choices that have finished.
         self._usages: dict[int, Usage] = {}
@@ -93,7 +96,8 @@ class ChatReply:
             "finish_reason": FINISH_REASONS[output.finished.reason],
         }
         if self._style.logprobs:
-            choice["logprobs"] = logprobs_of([each for text in events if type(text) is Text for each in text.logprobs])
+            scored = [each for text in events if type(text) is Text for each in text.logprobs]
+            choice["logprobs"] = logprobs_of(LongArray(scored, entry_of))
         return self.adapt_whole(choice)
 
     def _message(self, output: Output) -> Json:

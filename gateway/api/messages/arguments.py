@@ -15,7 +15,7 @@ _NUMBER_CHARACTERS = "0123456789+-.eE"
 def input_of(arguments: str, *, may_be_cut: bool) -> Json:
     if may_be_cut:
         # The parser leaves out a string that was cut, but would take the start of a number for all of it.
-        arguments = arguments.rstrip(_NUMBER_CHARACTERS)
+        arguments = arguments if arguments.endswith(("true", "false")) else arguments.rstrip(_NUMBER_CHARACTERS)
     with contextlib.suppress(ValueError):
         # The SDK reads a streamed call with this same parser.
         value = pydantic_core.from_json(arguments or "{}", allow_inf_nan=False, allow_partial=may_be_cut)

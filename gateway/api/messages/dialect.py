@@ -4,6 +4,7 @@ from functools import partial
 
 from gateway.api.body import QUICK_MESSAGES
 from gateway.api.dialect import Lowered
+from gateway.api.messages.context_edits import applied_edits
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.lowering import conversation_of, options_of, refuse_prefill
 from gateway.api.messages.reply import MessagesReply
@@ -47,6 +48,7 @@ class MessagesDialect:
                 thinking=_display(request.thinking),
                 limit="max_tokens" if fits else "model_context_window_exceeded",
                 only_warms_cache=request.max_tokens == 0,
+                edits=applied_edits(plan.cleared),
             )
             return MessagesReply(style, turns)
 

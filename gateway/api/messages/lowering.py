@@ -4,6 +4,7 @@ from gateway.api.body import required
 from gateway.api.fields import EFFORTS, answer_schema
 from gateway.api.formats import answer_format
 from gateway.api.messages.content import blocks_in
+from gateway.api.messages.context_edits import clearing_of
 from gateway.api.messages.errors import ThreadUnsupported
 from gateway.api.messages.history import items_of
 from gateway.api.messages.request import MessagesRequest
@@ -32,6 +33,7 @@ def options_of(request: MessagesRequest, tools: ToolRegistry) -> TurnOptions:
         reasoning_budget=request.thinking_token_budget if budget is None else budget,
         stop=tuple(filter(None, request.stop_sequences or ())) or request.stop_strings(),
         counts_overflow=True,
+        clearing=clearing_of(request),
         cache_key=request.prompt_cache_key,
     )
 
@@ -54,10 +56,6 @@ def _check(request: MessagesRequest) -> None:
             raise unsupported(f"{place}[{at}].citations", "This model writes no citations.")
     if request.output_config and request.output_config.task_budget:
         raise unsupported("output_config.task_budget", "Use 'max_tokens' or 'thinking.budget_tokens'.")
-    for at, edit in enumerate((request.context_management and request.context_management.edits) or ()):
-        # The reasoning of finished turns is always cleared, as gpt-oss was trained.
-        if not edit.type.startswith("clear_thinking_"):
-            raise unsupported(f"context_management.edits[{at}]", f"The gateway does not apply {edit.type[:100]!r}.")
 
 
 def _effort(request: MessagesRequest) -> Effort | None:

@@ -25,7 +25,12 @@ class MessagesReply:
     async def whole(self) -> Json:
         output = Output(await self._turns.whole())
         stop, usage = ending_of(output.finished, self._style)
-        return empty_message(self._style) | stop | {"content": list(self._blocks(output)), "usage": usage}
+        return (
+            empty_message(self._style)
+            | stop
+            | self._style.edits
+            | {"content": list(self._blocks(output)), "usage": usage}
+        )
 
     async def stream(self) -> PrefetchedStream[bytes]:
         return await PrefetchedStream(self._chunks()).started(sse.OPENING_SECONDS)

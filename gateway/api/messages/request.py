@@ -98,8 +98,20 @@ class ToolUseChoice(RequestModel):
     disable_parallel_tool_use: bool | None = None
 
 
+class Amount(RequestModel):
+    type: Literal["input_tokens", "tool_uses"]
+    value: Annotated[int, Field(ge=0)]
+
+
 class ContextEdit(RequestModel):
+    """Only `clear_tool_uses` reads the fields beside the type."""
+
     type: str
+    trigger: Amount | None = None
+    keep: Annotated[Amount | Any, Field(union_mode="left_to_right")] = None
+    clear_at_least: Amount | None = None
+    exclude_tools: list[str] | None = None
+    clear_tool_inputs: bool | list[str] | None = None
 
 
 class ContextEdits(RequestModel):

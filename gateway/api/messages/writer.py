@@ -24,6 +24,8 @@ class MessageStyle(Struct, frozen=True):
     limit: Literal["max_tokens", "model_context_window_exceeded"]
     # The client asked for no output.
     only_warms_cache: bool
+    # Fields that report how the prompt was edited.
+    edits: Json
 
     def block_type(self, kind: Kind) -> Literal["tool_use", "thinking", "text"] | None:
         """None leaves messages of this kind out."""
@@ -123,7 +125,10 @@ class MessageWriter:
     def _finish(self, event: Finished) -> None:
         self._stop()
         stop, usage = ending_of(event, self._style)
-        self._written += [{"type": "message_delta", "delta": stop, "usage": usage}, {"type": "message_stop"}]
+        self._written += [
+            {"type": "message_delta", "delta": stop, "usage": usage, **self._style.edits},
+            {"type": "message_stop"},
+        ]
 
 
 def empty_message(style: MessageStyle) -> Json:

@@ -57,6 +57,9 @@ def _count(dialect_name: str, fields: dict[str, str]) -> Endpoint:
         dialect = runtime.dialects[dialect_name]
         body = await read_body(request, dialect.request_type)
         preview = await runtime.pipeline.preview(dialect, body, context_of(request))
-        return json_response({**fields, "input_tokens": preview.prompt.count})
+        reply: dict[str, object] = {**fields, "input_tokens": preview.prompt.count}
+        if preview.cleared:
+            reply["context_management"] = {"original_input_tokens": preview.prompt.count + preview.cleared.tokens}
+        return json_response(reply)
 
     return count_tokens

@@ -105,3 +105,15 @@ def test_an_effort_in_the_system_prompt_is_a_default(gateway, engine, requested,
     gateway.chat(messages=messages, reasoning_effort=requested)
     assert [line for line in engine.prompt().splitlines() if "Reasoning:" in line] == [f"Reasoning: {effort}"]
     assert "Be kind.<|end|>" in engine.prompt()
+
+
+@pytest.mark.parametrize("nests", [False, True], ids=["flat tool", "flat grammar"])
+def test_a_flat_grammar_is_shown_and_enforced(gateway, engine, nests):
+    custom = {"name": "f", "format": {"type": "grammar", "syntax": "regex", "definition": "ab+c"}}
+    tools = [{"type": "custom", **({"custom": custom} if nests else custom)}]
+    engine.say(call("f", "abbc"))
+    reply = gateway.post(tools=tools, tool_choice={"type": "custom", "name": "f"}).json()
+    assert reply["choices"][0]["message"]["tool_calls"][0]["custom"] == {"name": "f", "input": "abbc"}
+    assert "ab+c" in engine.prompt()
+    engine.say(call("f", "xyz"))
+    assert gateway.error(502, tools=tools)["code"] == "invalid_model_output"

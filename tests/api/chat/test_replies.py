@@ -161,3 +161,9 @@ def test_a_marker_that_a_grammar_admits_in_a_json_string_stays_in_it(gateway, en
     engine.say(call("f", text), answer(text))
     assert gateway.chat(stream, tools=[tool("f")])["calls"] == [{"name": "f", "arguments": text}]
     assert gateway.chat(stream, response_format={"type": "json_object"})["content"] == text
+
+
+def test_long_lists_of_logprobs_are_whole_in_every_choice(gateway, engine):
+    engine.say(answer(" word" * 200))
+    whole, streamed = (gateway.choices(stream, n=3, logprobs=True, top_logprobs=2)[0] for stream in (False, True))
+    assert whole == streamed and [len(choice["logprobs"]) for choice in whole] == [200] * 3

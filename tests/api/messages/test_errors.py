@@ -103,3 +103,8 @@ def test_both_key_headers_and_signatures_that_open_for_their_own_key(engine):
         for key in ("one", "two"):
             client.message(headers={"authorization": f"Bearer {key}"}, messages=messages, max_tokens=1)
             assert ("Let me think." in engine.prompt()) == (key == "one")
+
+
+def test_a_prompt_too_long_to_be_counted_is_told_the_real_context(client):
+    message = client.error(messages=[user(text("a " * 2_100_000))]).message
+    assert message == "prompt is too long: at least 2000000 tokens > 131071 maximum"

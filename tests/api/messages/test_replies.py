@@ -147,3 +147,12 @@ def test_a_strict_call_that_breaks_its_schema_is_never_completed(client, engine)
     assert "does not fit" in last["error"]["message"]
     assert "content_block_stop" not in [event["type"] for event in events]
     assert client.error(502, tools=[tool("f", strict=True)]).type == "api_error"
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [('{"a":"b","c":12', {"a": "b"}), ('{"a":[1,2.5', {"a": [1]}), ('{"a":12,', {"a": 12}), ('{"a":true', {"a": True})],
+)
+def test_a_number_that_the_limit_may_have_cut_is_left_out(client, engine, written, read):
+    engine.say(Say(call("get_weather", written, closer=""), "length"))
+    assert client.message(tools=[tool()])["content"][-1]["input"] == read

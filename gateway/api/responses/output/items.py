@@ -3,7 +3,7 @@
 from typing import assert_never
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.api.fields import Json
@@ -27,7 +27,7 @@ class OpenMessage(Struct):
     # As it was announced. None for an item that has no form until its arguments are whole.
     item: StreamedItem | None
     pieces: list[str] = []
-    logprobs: list[Json] = []
+    logprobs: list[Raw] = []
     annotations: list[Json] = []
 
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.api.fields import Json
-from gateway.api.logprobs import entries_of
+from gateway.api.logprobs import encoded_entries
 from gateway.api.responses.output.items import ItemBuilder, OpenMessage, text_part
 from gateway.api.responses.shapes.items import HostedCall, McpCall, McpListing, Message, OutputItem, ReasoningItem
 from gateway.api.responses.shapes.response import (
@@ -75,7 +75,7 @@ class ResponseWriter:
         return self.response.id
 
     def as_json(self) -> Json:
-        return cast(Json, msgspec.to_builtins(self.response))
+        return cast(Json, msgspec.to_builtins(self.response, builtin_types=[msgspec.Raw]))
 
     def next_number(self) -> int:
         return next(self._numbers)
@@ -154,9 +154,9 @@ class ResponseWriter:
         assert message is not None
         message.pieces.append(text.text)
         if message.item is not None:
-            logprobs: list[Json] | None = None
+            logprobs: list[msgspec.Raw] | None = None
             if type(message.item) is Message:
-                logprobs = entries_of(text.logprobs) if text.logprobs else []
+                logprobs = encoded_entries(text.logprobs) if text.logprobs else []
                 message.logprobs += logprobs
             self._out.append(DeltaEvent(self._delta_type, next(self._numbers), *self._place, text.text, logprobs))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.api.errors import error_body
 from gateway.api.fields import Json
@@ -81,7 +81,7 @@ class ProgressEvent(StreamEvent):
 
 class DeltaEvent(ProgressEvent, gc=False):
     delta: str | None = None
-    logprobs: list[Json] | None = None
+    logprobs: list[Raw] | None = None
 
 
 class TextDoneEvent(ProgressEvent):
@@ -91,7 +91,7 @@ class TextDoneEvent(ProgressEvent):
     arguments: str | None = None
     input: str | None = None
     code: str | None = None
-    logprobs: list[Json] | None = None
+    logprobs: list[Raw] | None = None
 
 
 class PartEvent(ProgressEvent, kw_only=True):
