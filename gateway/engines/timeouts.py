@@ -22,6 +22,8 @@ class Timeouts(Struct, frozen=True, kw_only=True):
     describe_again: float = 30
     # How long a request waits for engines that have never answered, if others have.
     discovery: float = 1
+    # Between lookups of an engine's DNS name.
+    resolve_again: float = 5
 
     stall: float = 30
     # A prompt of this many tokens earns its first token one more `stall`.

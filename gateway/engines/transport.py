@@ -27,8 +27,10 @@ _NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, TimeoutError)
 class Transport:
     """The connections to one engine. They are opened when first needed, so a process may fork until then."""
 
-    def __init__(self, url: str, timeouts: Timeouts, key: str | None = None, ca_file: Path | None = None) -> None:
+    def __init__(self, url: str, timeouts: Timeouts, key: str | None = None, ca_file: Path | None = None, address: str = "") -> None:
+        """With an `address` it connects there, and still names the URL's host in `Host` and in TLS."""
         self.url = url
+        self._address = address
         self._timeouts = timeouts
         self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         # Loading the system's certificates takes 30 ms for each engine.
@@ -37,6 +39,10 @@ class Transport:
         # It is used without httpx's client, whose cookies, redirects and hooks only cost time here.
         self._http = AiohttpTransport(verify=verify, limits=_LIMITS)
         self._urls: dict[str, httpx.URL] = {}
+        self._tls_name = None
+        if address:
+            self._headers["host"] = httpx.URL(url).netloc.decode()
+            self._tls_name = httpx.URL(url).raw_host.decode() if is_tls else None
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -66,13 +72,14 @@ class Transport:
         self, path: str, body: dict[str, Any] | None, headers: dict[str, str], read_timeout: float | None
     ) -> "Exchange":
         if path not in self._urls:
-            self._urls[path] = httpx.URL(self.url + path)
+            url = httpx.URL(self.url + path)
+            self._urls[path] = url.copy_with(host=self._address) if self._address else url
         request = httpx.Request(
             "POST" if body else "GET",
             self._urls[path],
             headers=headers,
             content=msgspec.json.encode(body) if body else None,
-            extensions={"timeout": {"connect": self._timeouts.connect, "read": read_timeout}},
+            extensions={"timeout": {"connect": self._timeouts.connect, "read": read_timeout}, "sni_hostname": self._tls_name},
         )
         return Exchange(self._http, request, self.url)
 

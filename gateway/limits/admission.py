@@ -23,8 +23,7 @@ class Admission:
 
     def __init__(self, settings: Settings, counters: SharedCounters, load: LoadGauge | None = None) -> None:
         self._load = load or LoadGauge()
-        self._slots = settings.max_concurrency
-        self._queue_length = settings.max_queue
+        self.set_limits(settings)
         self._counters = counters
         self._quotas: dict[tuple[str, KeyLimits], Quota] = {}
         self.running = counters.counter("running")
@@ -34,6 +33,11 @@ class Admission:
         self.is_draining = False
         self._line: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._poller: asyncio.Task[None] | None = None
+
+    def set_limits(self, settings: Settings) -> None:
+        """Requests that run beyond a lower limit go on."""
+        self._slots = settings.max_concurrency
+        self._queue_length = settings.max_queue
 
     def quota_of(self, caller: Caller) -> Quota | None:
         if caller.limits is None:

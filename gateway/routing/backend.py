@@ -38,10 +38,10 @@ class Backend:
         load_gauge: LoadGauge,
         timeouts: Timeouts,
         clock: Clock,
-        *,
-        tenants_are_apart: bool = False,
+        address: str = "",
     ) -> None:
-        self.url = url = settings.url
+        """`address` picks one of the several addresses that the URL's host has."""
+        self.url = url = f"{settings.url} ({address})" if address else settings.url
         self.settings = settings
         self.health = Health(timeouts, clock)
         load = counters.counter(f"{model_name} at {url}")
@@ -51,12 +51,12 @@ class Backend:
         # None while the engine is not known to answer: what answers next may be another.
         self.current: Engine | None = None
         self.last_seen: Engine | None = None
-        self._transport = Transport(url, timeouts, settings.backend_key, settings.backend_ca)
+        self.tenants_are_apart = False
+        self._transport = Transport(settings.url, timeouts, settings.backend_key, settings.backend_ca, address)
         self._model_name = model_name
         self._counters = counters
         self._timeouts = timeouts
         self._clock = clock
-        self._tenants_are_apart = tenants_are_apart
         self._checks: SingleFlight[str | None] = SingleFlight()
         self._card: ModelCard | None = None
         self._described_at = clock()
@@ -152,7 +152,7 @@ class Backend:
     def _report_ready(self, engine: Engine) -> None:
         about = engine.description
         details = f"{engine.kind} {about.version or 'of unknown version'}, model {about.model}"
-        caveat = _NO_REUSE if self._tenants_are_apart and not engine.has_cache_salt else about.advice
+        caveat = _NO_REUSE if self.tenants_are_apart and not engine.has_cache_salt else about.advice
         message = f"Engine ready: {details}, context {about.context_length}, at {self.url}. {caveat}"
         self._report(logging.WARNING if caveat else logging.INFO, message.rstrip(". "))
 
