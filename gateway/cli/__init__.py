@@ -10,6 +10,7 @@ from gateway.core.errors import StartError
 # The summaries stand here so that `--help` need not import the modules, which takes seconds.
 _COMMANDS = {
     "serve": "Run the gateway.",
+    "check": "Check the settings, and start nothing.",
     "connect": "Print a coding agent's config.",
     "doctor": "Check an engine.",
     "key": "Make a named key, and print its table.",

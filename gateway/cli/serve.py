@@ -1,6 +1,8 @@
 """`harmony-gateway serve` runs the gateway."""
 
+import signal
 import threading
+from functools import partial
 from typing import Any
 
 import click
@@ -10,15 +12,19 @@ from gateway.harmony import tokenizer
 
 
 @click.command(params=setting_options())
-def command(**flags: Any) -> None:
+@click.option("--replace", is_flag=True, help="Take the port over from the gateway that has it, which then drains.")
+def command(replace: bool, **flags: Any) -> None:
     """Run the gateway."""
-    settings = settings_from(flags)
     # It needs no GIL, so it runs beside the imports, which take about as long.
     loading = threading.Thread(target=tokenizer.load)
     loading.start()
+    from gateway.server.reloading import Reloader
+
+    reloader = Reloader(flags["config"], partial(settings_from, flags))
+    signal.signal(signal.SIGHUP, lambda *_: reloader.request())
     from gateway.harmony.layouts import layouts
     from gateway.server.supervisor import serve
 
     layouts()
     loading.join()
-    serve(settings)
+    serve(reloader, replace=replace)

@@ -5,7 +5,7 @@ import ipaddress
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, FilePath, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gateway.config.tables import EngineSettings, KeySettings, McpName, McpSettings, ModelSettings, digest_of
@@ -56,6 +56,10 @@ class Settings(BaseSettings):
     """The keys' holders trust each other, and may share prompt caches."""
     cors_origin: Several[Origin] = []
     """An origin whose web pages may call the gateway. Repeatable."""
+    ssl_certfile: FilePath | None = None
+    """PEM file of the certificate with which to serve HTTPS, followed by its chain."""
+    ssl_keyfile: FilePath | None = None
+    """PEM file of that certificate's private key, unless the first file holds it too."""
 
     backend_key: Key | None = Field(None, repr=False)
     """The engine's own API key."""
@@ -152,6 +156,8 @@ class Settings(BaseSettings):
             raise ValueError("with PostgreSQL, give every replica the same secret (HARMONY_GATEWAY_SECRET)")
         if "*" in self.cors_origin and not self.has_keys:
             raise ValueError("cors_origin * lets every web page in, so give --api-key KEY, or name the origins")
+        if self.ssl_keyfile and not self.ssl_certfile:
+            raise ValueError("ssl_keyfile needs ssl_certfile")
         if self.models and self.model_name:
             raise ValueError("model_name does not apply to [models.NAME] tables, which have their names")
         if self.demo:

@@ -27,7 +27,9 @@ _NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, TimeoutError)
 class Transport:
     """The connections to one engine. They are opened when first needed, so a process may fork until then."""
 
-    def __init__(self, url: str, timeouts: Timeouts, key: str | None = None, ca_file: Path | None = None, address: str = "") -> None:
+    def __init__(
+        self, url: str, timeouts: Timeouts, key: str | None = None, ca_file: Path | None = None, address: str = ""
+    ) -> None:
         """With an `address` it connects there, and still names the URL's host in `Host` and in TLS."""
         self.url = url
         self._address = address
@@ -79,7 +81,10 @@ class Transport:
             self._urls[path],
             headers=headers,
             content=msgspec.json.encode(body) if body else None,
-            extensions={"timeout": {"connect": self._timeouts.connect, "read": read_timeout}, "sni_hostname": self._tls_name},
+            extensions={
+                "timeout": {"connect": self._timeouts.connect, "read": read_timeout},
+                "sni_hostname": self._tls_name,
+            },
         )
         return Exchange(self._http, request, self.url)
 

@@ -1,5 +1,6 @@
 """API keys, and who holds each."""
 
+import functools
 import hashlib
 
 from gateway.config import Settings
@@ -8,6 +9,7 @@ from gateway.core.caller import Caller, KeyLimits
 from gateway.store.encryption import Cipher
 
 
+@functools.cache
 def owner_of_unnamed(key: str) -> str:
     """This is stored, so it is slow to guess a key from, and does not depend on the server secret."""
     return hashlib.scrypt(key.encode(), salt=b"harmony-gateway owner", n=2**12, r=8, p=1, dklen=16).hex()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette.sse import AppStatus
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
@@ -24,6 +25,11 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
 
 async def response_for(reply: Reply, stats: RequestStats, *, stream: bool) -> Response:
     return EventStream(await reply.stream(), reply, stats) if stream else json_response(await reply.whole())
+
+
+def end_open_streams() -> None:
+    """Makes every stream of this process end soon, with an error that tells of the shutdown."""
+    AppStatus.should_exit = True
 
 
 class EventStream(EventSourceResponse):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gateway.config import Settings
 from gateway.core import bounds
@@ -31,8 +31,14 @@ class Admission:
         # Admitted or queued in this process.
         self.open_here = 0
         self.is_draining = False
+        # Once a new gateway has the port, only the last requests of open connections still come here.
+        self.has_successor: Callable[[], bool] = lambda: False
         self._line: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._poller: asyncio.Task[None] | None = None
+
+    @property
+    def refuses_requests(self) -> bool:
+        return self.is_draining and not self.has_successor()
 
     def set_limits(self, settings: Settings) -> None:
         """Requests that run beyond a lower limit go on."""
@@ -50,7 +56,7 @@ class Admission:
         """What the request takes is among its resources, and so is given back when it ends."""
         if slots > self._slots:
             raise InvalidRequest(f"This gateway runs at most {self._slots} replies at once.", param="n")
-        if self.is_draining:
+        if self.refuses_requests:
             raise ShuttingDown()
         quota = self.quota_of(context.caller)
         account = context.resources.enter_context(quota.open_request(context.meter)) if quota else TokenAccount()

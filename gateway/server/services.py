@@ -1,4 +1,4 @@
-"""What is made once, before any worker starts: all that the workers must share or agree on."""
+"""Builds all that lasts as long as the gateway, and from the settings the runtime that requests run on."""
 
 import contextlib
 import logging
@@ -10,41 +10,46 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from gateway.config import NAME_AN_ENGINE, Settings
+from gateway.api.dialects import all_dialects
+from gateway.api.pipeline import Pipeline
+from gateway.config import Settings
+from gateway.core.context import RequestContext
 from gateway.core.counters import SharedCounters
-from gateway.core.errors import StartError
 from gateway.engines.batching import LoadGauge
 from gateway.engines.local import LocalServer
+from gateway.http.authentication import Authenticator
 from gateway.http.keys import Keys
+from gateway.http.runtime import Runtime
 from gateway.jobs.responses import RunningResponses
 from gateway.limits.admission import Admission
+from gateway.routing.catalog import Catalog, Model
 from gateway.routing.fleet import Fleet
-from gateway.server.runtime import build_runtime
+from gateway.server.listener import BACKLOG
+from gateway.server.reloading import SharedSettings
 from gateway.store.store import Store
 from gateway.telemetry.metrics import Gauges, Metrics
 from gateway.telemetry.observer import traces_are_on
-from gateway.tools.toolbox import Server
+from gateway.tools.toolbox import Server, close_all
+from gateway.turn.service import TurnService
 
 log = logging.getLogger(__name__)
-
-BACKLOG = 4096
-# A client that takes no byte for this long is dropped, or it would hold its place and its engine for good.
-_DEAF_CLIENT_SECONDS = 120
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Services:
-    """Holds what lasts as long as the gateway, and its current runtime.
+    """Holds what lasts as long as the gateway, and its current runtime. Each worker gets a copy by the fork.
 
-    Nothing here starts a thread or opens a connection, so that the process can still be forked.
+    Making it neither starts a thread nor opens a connection, so that the process can still be forked.
     """
 
     def __init__(self, settings: Settings, stack: contextlib.ExitStack) -> None:
-        self.settings = settings
         self.traces = traces_are_on()
         _allow_many_files()
         self.counters = SharedCounters(settings.workers)
+        self.listening_workers = self.counters.counter("listening workers")
+        self.shared_settings = SharedSettings(self.counters)
+        self._settings_version = 0
         # Runs the engine, where that is the gateway's own.
         self.own_engine: Job | None = None
         engine = None
@@ -57,46 +62,58 @@ class Services:
             demo = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=BACKLOG))
             engine = settings.engine_at(f"http://127.0.0.1:{demo.getsockname()[1]}")
             self.own_engine = partial(serve_demo, demo)
-        elif not (settings.backend or settings.models):
-            raise StartError(NAME_AN_ENGINE)
-        self.listener = stack.enter_context(_listen(settings))
         self.store = Store(settings)
-        keys = Keys(settings, self.store.cipher)
         load_gauge = LoadGauge()
-        self.fleet = Fleet(
-            settings, self.counters, engine, load_gauge=load_gauge, tenants_are_apart=keys.keeps_tenants_apart
-        )
-        self.mcp_servers = {name: Server(name, server) for name, server in settings.mcp.items()}
+        self.fleet = Fleet(settings, self.counters, engine, load_gauge=load_gauge)
         self.admission = Admission(settings, self.counters, load_gauge)
         self.running = RunningResponses(self.store.responses)
-        self.runtime = build_runtime(
-            settings, keys, self.fleet, self.mcp_servers, self.store, self.admission, self.running
-        )
+        # It owns the caches of prompts, grammars and schemas, which each runtime gets.
+        self._turns = TurnService(settings, self.store.reasoning, {})
+        # By name and settings. Open responses may still be using one that the settings no longer have.
+        self._mcp_servers: dict[str, Server] = {}
+        self._apply(settings)
         folder = None
         if settings.workers > 1:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="harmony-gateway-"))
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         gauges = Gauges(
-            lambda: self.runtime.catalog.engine_states(), self.admission.running.total, self.admission.queued.total
+            lambda: self._catalog.engine_states(), self.admission.running.total, self.admission.queued.total
         )
         self.metrics = Metrics(gauges, folder)
 
-    def announce(self) -> None:
-        host = f"[{self.settings.host}]" if ":" in self.settings.host else self.settings.host
-        log.info("Listening on http://%s:%d/v1", host, self.listener.getsockname()[1])
+    def runtime(self) -> Runtime:
+        """Catches up first, so that after a reload no worker serves a request by the old settings."""
+        if (version := self.shared_settings.version) != self._settings_version:
+            self._settings_version = version
+            try:
+                self._apply(self.shared_settings.latest())
+            except Exception:
+                log.exception("This worker could not apply the new settings, and keeps those that it has.")
+        return self._runtime
 
+    async def aclose(self) -> None:
+        await close_all(self._mcp_servers)
+        await self.fleet.aclose()
 
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        listener = socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
-    except OSError as error:
-        raise StartError(f"can't listen on host {settings.host}, port {settings.port}: {error}") from None
-    # Or making a copy of it would set it to block, under workers that are accepting already.
-    listener.setblocking(False)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAF_CLIENT_SECONDS * 1000)
-    return listener
+    def _apply(self, settings: Settings) -> None:
+        keys = Keys(settings, self.store.cipher)
+        servers = {
+            name: self._mcp_servers.setdefault(name + server.model_dump_json(), Server(name, server))
+            for name, server in settings.mcp.items()
+        }
+        pipeline = Pipeline(self._find_model, self.admission, self._turns.with_settings(settings, servers))
+        dialects = all_dialects(settings, self.store, servers, self.running)
+        self.fleet.update(settings, tenants_are_apart=keys.keeps_tenants_apart)
+        self.admission.set_limits(settings)
+        self._catalog = Catalog(self.fleet, settings)
+        self._runtime = Runtime(Authenticator(settings, keys), self._catalog, pipeline, dialects)
+        self.settings = settings
+
+    async def _find_model(self, context: RequestContext, name: str | None) -> Model:
+        pool = await self._catalog.resolve(context.caller, name)
+        context.resources.enter_context(self.fleet.holding(pool))
+        context.stats.model = pool.name
+        return await self._catalog.ready_model(pool)
 
 
 def _allow_many_files() -> None:

@@ -2,115 +2,116 @@
 
 import asyncio
 import contextlib
+import logging
+import math
 import signal
-import socket
 import time
-from collections.abc import Iterator, Sequence
-from types import FrameType
+from collections.abc import Sequence
 
-import uvicorn
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets import State
-
-from gateway.core import bounds
 from gateway.http.app import create_app
-from gateway.jobs.responses import RunningResponses
-from gateway.limits.admission import Admission
-from gateway.server.services import BACKLOG, Job, Services
+from gateway.server.http_server import HttpServer
+from gateway.server.listener import Listener
+from gateway.server.services import Job, Services
 from gateway.telemetry.observer import Observer
-from gateway.tools.toolbox import close_all
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-# After the drain, for open replies to be told that it is over.
-_SHUTDOWN_EVENT_SECONDS = 1
+log = logging.getLogger(__name__)
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = (*STOP_SIGNALS, signal.SIGHUP)
+_TICK_SECONDS = 0.1
 # Long enough for a busy proxy to get a 503 and turn elsewhere. It can't safely resend what it sends as the port closes.
 _SHORTEST_DRAIN_SECONDS = 0.1
-# uvloop accepts one connection for each descriptor and turn of the loop, and a busy loop turns a few times a second.
-_LISTENER_COPIES = 31
+# After a handover, a client that has just had a reply may be about to use its connection again.
+_QUIET_SECONDS = 1
 
 
-class _WebSocket(WebSocketsSansIOProtocol):
-    def shutdown(self) -> None:
-        """uvicorn's own raises if the client is closing the socket at that moment."""
-        if self.conn.state >= State.CLOSING:
-            self.transport.close()
-        else:
-            super().shutdown()
+class _Worker:
+    """Serves until a signal or a successor comes, and then drains."""
 
+    def __init__(self, services: Services, listener: Listener, server: HttpServer) -> None:
+        self._services = services
+        self._admission = services.admission
+        self._admission.has_successor = listener.has_successor
+        self._listener = listener
+        self._server = server
+        self._deadline = math.inf
 
-class _Server(uvicorn.Server):
-    def __init__(
-        self, config: uvicorn.Config, admission: Admission, running: RunningResponses, drain_seconds: float
-    ) -> None:
-        super().__init__(config)
-        self._admission = admission
-        self._running = running
-        self._drain_seconds = drain_seconds
-        self._earliest_exit = self._deadline = 0.0
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """It goes on listening while it drains, so that probes and late requests get a clear answer."""
-        if not self._admission.is_draining:
-            self._admission.is_draining = True
-            self._earliest_exit = time.monotonic() + _SHORTEST_DRAIN_SECONDS
-            self._deadline = time.monotonic() + self._drain_seconds
-        elif sig == signal.SIGINT:
-            self._deadline = 0.0
-
-    async def on_tick(self, counter: int) -> bool:
-        exit_at = self._deadline if self._admission.open_here else self._earliest_exit
-        if self._admission.is_draining and time.monotonic() > exit_at:
-            self.should_exit = True
-        return await super().on_tick(counter)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._running.stop_all()
-        await super().shutdown(sockets)
-        await self._running.settle()
-
-    def take_signals(self) -> None:
-        """Before any thread or program is started, since those inherit which signals are blocked."""
-        for number in SIGNALS:
-            signal.signal(number, self.handle_exit)
+    async def start(self) -> None:
+        """Comes before any program is started, since those inherit which signals are blocked."""
+        # uvicorn takes the signals when it starts, and puts back what it found when it ends.
+        self._take_signals()
+        self._services.listening_workers.add(1)
+        await self._server.start(self._listener.socket)
+        self._take_signals()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        # uvicorn's own raises the signal again afterwards, which would end the process before its engine.
-        yield
+    async def run(self) -> None:
+        while not self._admission.is_draining:
+            await self._tick()
+        await self._drain()
+        self._listener.close()
+        self._server.stop_accepting()
+        self._services.listening_workers.add(-1)
+        if cut := self._open_requests():
+            log.warning("The drain is over. Open requests that are cut with the error shutting_down: %d.", cut)
+        await self._services.running.stop_all()
+        await self._server.stop()
+        await self._services.running.settle()
+
+    async def _drain(self) -> None:
+        """Without a successor it goes on listening, so that probes and late requests get a clear answer."""
+        await asyncio.sleep(_SHORTEST_DRAIN_SECONDS)
+        last_busy = time.monotonic()
+        while (now := time.monotonic()) < self._deadline:
+            if self._open_requests():
+                last_busy = now
+            elif not self._listener.has_successor() or now > last_busy + _QUIET_SECONDS:
+                return
+            await self._tick()
+
+    async def _tick(self) -> None:
+        await asyncio.sleep(_TICK_SECONDS)
+        # A request would do this too, but new engines should be known before one comes.
+        self._services.runtime()
+        self._server.renew_certificate(self._services.settings)
+        if self._listener.has_successor():
+            self._server.stop_accepting()
+            self._begin_drain()
+
+    def _take_signals(self) -> None:
+        for number in STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+
+    def _on_signal(self, number: int) -> None:
+        if self._admission.is_draining and number == signal.SIGINT:
+            self._deadline = 0
+        self._begin_drain()
+
+    def _begin_drain(self) -> None:
+        if not self._admission.is_draining:
+            self._admission.is_draining = True
+            self._server.keeps_connections = False
+            seconds = self._services.settings.drain_seconds
+            self._deadline = time.monotonic() + seconds
+            log.info("Shutting down. Open requests, which get up to %g s: %d.", seconds, self._open_requests())
+
+    def _open_requests(self) -> int:
+        """Only admission knows of background responses and those on WebSockets, and only the server of uploads."""
+        return max(self._admission.open_here, self._server.open_requests)
 
 
-async def work(services: Services, beside: Sequence[Job] = ()) -> None:
+async def work(services: Services, listener: Listener, beside: Sequence[Job] = ()) -> None:
+    """Returns when the worker has drained. The jobs `beside` it run for as long."""
     settings, store = services.settings, services.store
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(services.fleet.aclose)
-        stack.push_async_callback(close_all, services.mcp_servers)
+        stack.push_async_callback(services.aclose)
         stack.callback(store.database.close)
         observer = Observer(services.metrics, quiet=settings.quiet, traces=services.traces)
         stack.callback(observer.close)
-        config = uvicorn.Config(
-            create_app(
-                lambda: services.runtime, store, services.running, services.admission, observer, settings.cors_origin
-            ),
-            http="httptools",
-            ws=_WebSocket,
-            ws_max_size=bounds.BODY_BYTES,
-            ws_per_message_deflate=False,
-            lifespan="off",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=BACKLOG,
-            # Longer than clients and proxies keep a connection, so that they never reuse a closed one.
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=_SHUTDOWN_EVENT_SECONDS,
-        )
-        server = _Server(config, services.admission, services.running, settings.drain_seconds)
-        server.take_signals()
-        listeners = [services.listener, *(services.listener.dup() for _ in range(_LISTENER_COPIES))]
-        jobs = [server.serve(listeners), services.fleet.watch(), store.maintain(), services.running.keep_leases()]
+        app = create_app(services.runtime, store, services.running, services.admission, observer, settings.cors_origin)
+        worker = _Worker(services, listener, HttpServer(app, services.settings))
+        await worker.start()
+        jobs = [worker.run(), services.fleet.watch(), store.maintain(), services.running.keep_leases()]
         tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]
         done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in running:

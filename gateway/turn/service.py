@@ -1,6 +1,8 @@
 """The way into this layer: a conversation goes in, and turns that are ready to run come out."""
 
+import copy
 from functools import partial
+from typing import Self
 
 from gateway.config import Settings
 from gateway.core.context import RequestContext
@@ -33,6 +35,14 @@ class TurnService:
         self._grammars = Grammars()
         self._checker = Checker()
         self._planner = Planner(settings, self._renderer, self._checker, store if settings.restore_reasoning else None)
+
+    def with_settings(self, settings: Settings, servers: dict[str, Server]) -> Self:
+        """Returns a service for reloaded settings, which shares this one's caches."""
+        other = copy.copy(self)
+        other._settings, other._servers = settings, servers
+        reasoning = self._store if settings.restore_reasoning else None
+        other._planner = Planner(settings, self._renderer, self._checker, reasoning)
+        return other
 
     async def start(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions

@@ -125,7 +125,12 @@ def test_the_example_loads_and_shows_every_setting_with_a_valid_value(load):
     general, _, tables = EXAMPLE.read_text().partition("# Tables come last")
     lines = dict(re.findall(r"^#? ?(\w+) = (.+)$", general, re.MULTILINE))
     assert set(lines) == set(FLAGS)
-    load("\n".join(f"{name} = {lines[name]}" for name in set(lines) - {"model", "demo", "backend_ca"}))
+    load(
+        "\n".join(
+            f"{name} = {lines[name]}"
+            for name in set(lines) - {"model", "demo", "backend_ca", "ssl_certfile", "ssl_keyfile"}
+        )
+    )
     settings = load("\n".join(re.findall(r"^# (\[.*|\w+ = .*)$", tables, re.MULTILINE)))
     assert all(getattr(settings, name) for name in TABLES)
 

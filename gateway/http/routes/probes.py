@@ -21,7 +21,7 @@ def routes(admission: Admission, metrics: Metrics) -> APIRouter:
     @router.get("/ready")
     async def ready(request: Request) -> dict[str, str]:
         """Some engine answers, and the gateway is not shutting down; 503 if not."""
-        if admission.is_draining:
+        if admission.refuses_requests:
             raise ShuttingDown()
         try:
             await runtime_of(request).catalog.check_ready()

@@ -38,7 +38,7 @@ def routes(
 
     @router.websocket("")
     async def create_responses_on_a_socket(socket: WebSocket) -> None:
-        if admission.is_draining:
+        if admission.refuses_requests:
             raise ShuttingDown()
         await Session(socket, current_runtime, running, observer).run()
 
