@@ -1,11 +1,15 @@
 import pytest
 from openai.types.responses import CompactedResponse
 
+from gateway.api.responses.input.history import conversation_items
+from gateway.api.responses.shapes.items import Compaction
+from gateway.core.caller import Caller
+from gateway.store.encryption import Cipher
 from harness.engine import Say, ScriptedEngine
 from harness.gateway import Gateway
 from harness.harmony import answer, ids
 from harness.responses import function, texts
-from harness.stores import as_other
+from harness.stores import SECRET, as_other
 
 SUMMARY = answer("The parser is half fixed.")
 HISTORY = [
@@ -69,6 +73,15 @@ def test_an_item_that_cant_be_read_becomes_a_note(site, engine):
         assert shows(engine, "A long listing.", "are missing", "half fixed") == [1, 1, 0]
     assert as_other(site.second, "POST", "/responses", input=[item]).status_code == 200
     assert shows(engine, "are missing", "half fixed") == [1, 0]
+
+
+def test_an_item_that_the_first_release_made_still_opens():
+    blob = (
+        "hg1.TB9tY5AgNJPLdpI3e7eiNMyn0xeURjnSwr2SeSqA5bLXSHlAyJvyiaXMWn99pSkGewu2I4GcohLVuCgp8EFQsmgwSp5QzMBo"
+        "cjjNq0nDu2yalwZOqNvwYBbC-DdWHGjvnLIgKPc="
+    )
+    shown = conversation_items([Compaction("compaction", blob)], {}, (), Cipher([SECRET]), Caller().owner)
+    assert shown[0].text.endswith("The parser is half fixed.")
 
 
 @pytest.mark.parametrize("reply", [Say(SUMMARY[:-10], "length"), "<|return|>"])

@@ -32,8 +32,9 @@ def conversation_items(
     """`approved` has the approval requests whose calls are about to run. The turn adds those itself."""
     answered = {item.call_id for item in items if isinstance(item, wire.ResultItem)}
     not_run = approvals.calls_not_run(items, approved)
+    summary_at, summary = _last_summary(items, cipher, owner)
     shown: list[Item] = []
-    for item in items:
+    for at, item in enumerate(items):
         match item:
             case wire.FunctionCall() | wire.CustomCall() | wire.ShellCall() | wire.PatchCall() | wire.SearchCall():
                 # Half a call that nobody ran would show the model a broken one as its own habit.
@@ -57,9 +58,9 @@ def conversation_items(
             case wire.ApprovalRequest():
                 shown += hosted_items.replayed(not_run.pop(item.id), kept) if item.id in not_run else ()
             case wire.Compaction():
-                if summary := cipher.text_in(item.encrypted_content, COMPACTION, owner):
-                    shown = apply_summary(shown, msgspec.json.decode(summary, type=Summary))
-                elif item.encrypted_content:
+                if summary and at == summary_at:
+                    shown = apply_summary(shown, summary)
+                elif item.encrypted_content and at > summary_at:
                     shown.append(UserText(_LOST_SUMMARY, is_summary=True))
             case Unknown():
                 shown += _unknown_item(item)
@@ -70,6 +71,14 @@ def conversation_items(
             case _:
                 assert_never(item)
     return shown
+
+
+def _last_summary(items: Sequence[wire.AnyItem], cipher: Cipher, owner: str) -> tuple[int, Summary | None]:
+    """Returns the last summary that can be read, which stands for the earlier ones too, and its place."""
+    for at, item in reversed(list(enumerate(items))):
+        if isinstance(item, wire.Compaction) and (text := cipher.text_in(item.encrypted_content, COMPACTION, owner)):
+            return at, msgspec.json.decode(text, type=Summary)
+    return -1, None
 
 
 def _message(message: wire.Message) -> list[Item]:

@@ -47,7 +47,8 @@ def calls_to_run(items: Sequence[AnyItem], toolset: Toolset, cipher: Cipher, own
     only left undone, so that the thread lives.
     """
     fresh: dict[str, ApprovalResponse] = {}
-    overtaken: set[str] = set()
+    # Those that no user message follows.
+    last: set[str] = set()
     requests: dict[str | None, ApprovalRequest] = {}
     for item in items:
         match item:
@@ -55,10 +56,11 @@ def calls_to_run(items: Sequence[AnyItem], toolset: Toolset, cipher: Cipher, own
                 requests[item.id] = item
             case ApprovalResponse():
                 fresh[item.approval_request_id] = item
+                last.add(item.approval_request_id)
             case McpCall(status=None | "completed" | "failed"):
                 fresh.pop(item.approval_request_id or "", None)
             case Message(role="user"):
-                overtaken.update(fresh)
+                last.clear()
             case Message(role="assistant") | ReasoningItem():
                 fresh.clear()
     calls = {}
@@ -69,7 +71,7 @@ def calls_to_run(items: Sequence[AnyItem], toolset: Toolset, cipher: Cipher, own
             if response.approve:
                 calls[request_id] = _checked(requests[request_id], toolset, cipher, owner)
         except GatewayError:
-            if request_id not in overtaken:
+            if request_id in last:
                 raise
     return calls
 
