@@ -63,7 +63,7 @@ async def render_here(raw: bytes, dialect: str | None, settings: Settings) -> An
         servers = {name: Server(name, server) for name, server in settings.mcp.items()}
         turns = TurnService(settings, None, servers)
         pipeline = Pipeline(any_model, Admission(settings, SharedCounters()), turns)
-        dialects = all_dialects(settings, store, servers, RunningResponses(store.responses))
+        dialects = all_dialects(settings, store, servers, RunningResponses(store.responses, store.events))
         try:
             return msgspec.to_builtins(await rendered(raw, dialect, dialects, pipeline, context))
         except GatewayError as error:

@@ -189,13 +189,13 @@ class Session:
             earlier=parent.items if parent else None,
         )
         reply = await runtime.pipeline.start(dialect, request, context)
-        size = 0 if reply.job.origin else len(msgspec.json.encode(reply.items))
+        size = 0 if reply.job.source else len(msgspec.json.encode(reply.items))
         check_size(size, subject="The conversation")
         try:
             async with aclosing(reply.events()) as batches:
                 async for events in batches:
                     self._replies[lane] = reply
-                    if not reply.job.origin and reply.writer.response.status in ("completed", "incomplete"):
+                    if not reply.job.source and reply.writer.response.status in ("completed", "incomplete"):
                         # Before the client hears of the end, since it may go on from another lane at once.
                         self._remember(lane, _Remembered(reply.id, [*reply.items, *reply.writer.response.output], size))
                     await self._send(lane, events)

@@ -9,13 +9,20 @@ from msgspec import Struct
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, as_gateway_error
 from gateway.core.events import Event, Finished, Usage
+from gateway.core.tasks import TimeSlice
+from gateway.store.events import EventRun
 from gateway.store.items import Json
-from gateway.store.responses import Origin, Responses
+from gateway.store.responses import Responses, ResponseSource
 from gateway.turn.runner import Turns
+
+_EVENTS_AT_ONCE = 64
 
 
 class NumberedEvent(Protocol):
     """An event of a response's stream, which msgspec can encode."""
+
+    @property
+    def type(self) -> str: ...
 
     @property
     def sequence_number(self) -> int: ...
@@ -57,7 +64,7 @@ class ResponseJob(Struct, Generic[EventT]):
     turns: Turns | None
     responses: Responses
     # None if the response is not to be stored.
-    origin: Origin | None
+    source: ResponseSource | None
 
     @property
     def id(self) -> str:
@@ -65,23 +72,33 @@ class ResponseJob(Struct, Generic[EventT]):
 
     def steps(self, *, live: bool) -> AsyncGenerator[list[Event]]:
         """Raises what goes wrong. Unless `live`, a turn whose output is invalid is tried again."""
-        return self.turns.stream() if self.turns and live else self._one_step()
+        return self.turns.stream() if self.turns and live else self._whole_turn()
 
-    async def _one_step(self) -> AsyncGenerator[list[Event]]:
-        yield await self.turns.whole() if self.turns else [Finished("stop", Usage())]
+    async def _whole_turn(self) -> AsyncGenerator[list[Event]]:
+        """Yields a finished turn in slices, since writing a long one at once would hold up other streams."""
+        events: list[Event] = await self.turns.whole() if self.turns else [Finished("stop", Usage())]
+        time_slice = TimeSlice()
+        for start in range(0, len(events), _EVENTS_AT_ONCE):
+            yield events[start : start + _EVENTS_AT_ONCE]
+            await time_slice.pause_if_due()
+
+    async def require_store(self) -> None:
+        if self.source:
+            await self.responses.require_writable()
 
     async def run_whole(self) -> None:
+        await self.require_store()
         async with aclosing(self.steps(live=False)) as steps:
             async for step in steps:
                 self.writer.take(step)
         await self.record()
 
-    async def record(self) -> None:
-        if self.origin:
-            await self.responses.add(self.origin, self.writer.as_json())
+    async def record(self, first_events: EventRun | None = None) -> None:
+        if self.source:
+            await self.responses.add(self.source, self.writer.as_json(), first_events)
 
-    async def record_end(self) -> None:
-        if self.origin and not await self.responses.finish(self.origin, self.writer.as_json()):
+    async def record_end(self, last_events: EventRun | None = None) -> None:
+        if self.source and not await self.responses.finish(self.source, self.writer.as_json(), last_events):
             raise GatewayError("The response was deleted, or given up for dead, while it ran.")
 
     def fail(self, error: Exception) -> None:

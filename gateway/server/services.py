@@ -62,13 +62,13 @@ class Services:
             demo = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=BACKLOG))
             engine = settings.engine_at(f"http://127.0.0.1:{demo.getsockname()[1]}")
             self.own_engine = partial(serve_demo, demo)
-        self.store = Store(settings)
+        self.store = Store(settings, lambda cause, calls: self.metrics.count_store_drops(cause, calls))
         load_gauge = LoadGauge()
         self.fleet = Fleet(settings, self.counters, engine, load_gauge=load_gauge)
         self.admission = Admission(settings, self.counters, load_gauge)
-        self.running = RunningResponses(self.store.responses)
+        self.running = RunningResponses(self.store.responses, self.store.events)
         # It owns the caches of prompts, grammars and schemas, which each runtime gets.
-        self._turns = TurnService(settings, self.store.reasoning, {})
+        self._turns = TurnService(settings, self.store.calls, {})
         # By name and settings. Open responses may still be using one that the settings no longer have.
         self._mcp_servers: dict[str, Server] = {}
         self._apply(settings)

@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 # Between looks for the end of the drain, from when connections wait for nobody.
 _DRAIN_POLL_SECONDS = 0.01
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 _RESTART_PAUSE_SECONDS = 0.5
 # A worker that is still there this long after the drain is stuck.
 _SECONDS_TO_EXIT = 8
@@ -69,9 +72,13 @@ def _settle_memory() -> None:
     gc.freeze()
     # Requests leave few cycles, so the default of 700 mostly rescans what is still in use.
     gc.set_threshold(10_000)
-    # glibc would keep the 70 MB that loading the tokenizers has freed.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        # glibc would keep the 70 MB that loading the tokenizers has freed.
+        libc.malloc_trim(0)
+        # It would also raise these as it goes, and then keep what large requests have freed, once for each thread.
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
 
 
 class _Supervisor:

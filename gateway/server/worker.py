@@ -111,7 +111,7 @@ async def work(services: Services, listener: Listener, beside: Sequence[Job] = (
         app = create_app(services.runtime, store, services.running, services.admission, observer, settings.cors_origin)
         worker = _Worker(services, listener, HttpServer(app, services.settings))
         await worker.start()
-        jobs = [worker.run(), services.fleet.watch(), store.maintain(), services.running.keep_leases()]
+        jobs = [worker.run(), services.fleet.watch(), store.maintain(), services.running.maintain()]
         tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]
         done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in running:

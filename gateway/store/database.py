@@ -46,9 +46,6 @@ async def retry_during_outage(attempt: Callable[[], Awaitable[T]]) -> T:
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
-patiently = retry_during_outage
-
-
 class Database:
     """One SQLite file or PostgreSQL database. It is opened and migrated at first use, or else at the next."""
 

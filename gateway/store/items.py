@@ -15,8 +15,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.store import calls
 from gateway.store.drivers import insert_if_absent
 from gateway.store.encryption import Cipher
-from gateway.store.sql import STORABLE_ID as STORABLE_ID
-from gateway.store.sql import delete_unreferenced, has_id, in_batches
+from gateway.store.sql import STORABLE_ID, delete_unreferenced, has_id, in_batches
 from gateway.store.tables import item_bodies, list_items
 
 Json = dict[str, Any]

@@ -46,9 +46,6 @@ class ResponseSource(Struct, frozen=True):
     conversation_items: int | None = None
 
 
-Origin = ResponseSource
-
-
 class Responses:
     """Keeps each response for `retention_seconds`, with its input and output items."""
 
@@ -80,13 +77,14 @@ class Responses:
             is_suspect = has_failed or self._database.reads_are_slow
             await self._database.write(probe, _RECHECK_SECONDS if is_suspect else TIMEOUT_SECONDS)
 
-    async def add(self, source: ResponseSource, response: Json) -> None:
+    async def add(self, source: ResponseSource, response: Json, first_events: EventRun | None = None) -> None:
         """Stores a new response. One that is still running must have its lease renewed, until `finish`."""
 
         def job(connection: Connection) -> None:
             row = {name: value for name, value in msgspec.structs.asdict(source).items() if name != "inputs"}
             connection.execute(_INSERT, {"id": response["id"], **row, **self._state(response)})
             items.insert(connection, self._cipher, source.owner, response["id"], 0, source.inputs, response["output"])
+            events.insert(connection, {response["id"]: first_events} if first_events else {})
             self._add_to_conversation(connection, source, response)
 
         await self._calls.wait_for_writes(response["id"])
@@ -170,13 +168,6 @@ class Responses:
         """Returns every item of the chain that ends with this response."""
         is_last = and_(has_id(responses.c.id, response_id), _visible_to(owner))
         return await self._database.read(lambda connection: chains.history(connection, response_id, is_last))
-
-    async def add_events(self, response_id: str, first: int, run: Sequence[object]) -> bool:
-        return bool(await events.Events(self._database).add({response_id: EventRun(first, run)}))
-
-    async def events_from(self, response_id: str, first: int) -> tuple[list[Json], int]:
-        stored = events.Events(self._database)
-        return (await stored.read({response_id: first})).get(response_id, []), await stored.count(response_id)
 
     async def _end(self, owner: str, ended: Json, *conditions: ColumnElement[bool]) -> Json:
         """Ends a response from outside its process. It keeps the items that a client may have seen as done."""

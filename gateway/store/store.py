@@ -34,7 +34,7 @@ class Store:
         self._purge_seconds = max(1, min(_PURGE_SECONDS, retention / 2, (conversation_retention or retention) / 2))
         self.cipher = Cipher([settings.secret or _secret_beside(Path(location)), *settings.old_secret])
         self.database = Database(location, self.cipher)
-        self.calls = self.reasoning = CallStore(self.database, self.cipher, retention, count_drops)
+        self.calls = CallStore(self.database, self.cipher, retention, count_drops)
         self.conversations = Conversations(self.database, self.cipher, conversation_retention)
         self.responses = Responses(self.database, self.cipher, self.conversations, self.calls, retention)
         self.events = Events(self.database)

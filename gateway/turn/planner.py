@@ -18,7 +18,7 @@ from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
 from gateway.harmony.markers import VOCABULARY_SIZE
 from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
-from gateway.store.reasoning import ReasoningStore
+from gateway.store.calls import CallStore
 from gateway.turn.checks import Checker
 from gateway.turn.clearing import clear_tool_uses
 from gateway.turn.plan import Cleared, OutputConstraints, Plan
@@ -37,9 +37,7 @@ class Preview(Struct, frozen=True):
 class Planner:
     """Renders a conversation's prompt, and works out what the model may write after it."""
 
-    def __init__(
-        self, settings: Settings, renderer: Renderer, checker: Checker, reasoning: ReasoningStore | None
-    ) -> None:
+    def __init__(self, settings: Settings, renderer: Renderer, checker: Checker, reasoning: CallStore | None) -> None:
         self._settings = settings
         self._renderer = renderer
         self._checker = checker

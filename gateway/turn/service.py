@@ -13,7 +13,7 @@ from gateway.generation.grammars import Grammars
 from gateway.harmony.renderer import Renderer
 from gateway.routing.catalog import Model
 from gateway.routing.route import Route
-from gateway.store.reasoning import ReasoningStore
+from gateway.store.calls import CallStore
 from gateway.tools.toolbox import Server
 from gateway.turn.affinity import affinity
 from gateway.turn.approved_calls import ApprovedTurns, options_after_approved_calls
@@ -27,7 +27,7 @@ from gateway.turn.tool_executor import ToolExecutor
 class TurnService:
     """Plans a request's turns, and gives their runner what it needs. It owns the caches that requests share."""
 
-    def __init__(self, settings: Settings, store: ReasoningStore | None, servers: dict[str, Server]) -> None:
+    def __init__(self, settings: Settings, store: CallStore | None, servers: dict[str, Server]) -> None:
         self._settings = settings
         self._store = store
         self._servers = servers

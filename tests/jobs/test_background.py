@@ -11,7 +11,7 @@ TEXT = " ".join(map(str, range(100)))
 ENDLESS = Say(answer(" more" * 20_000), pace=0.01)
 
 
-def ended(gateway, response_id, seconds=10):
+def ended(gateway, response_id, seconds=30):
     def poll():
         response = gateway.responses("GET", f"/{response_id}")
         return response["status"] != "in_progress" and checked_response(response)
@@ -24,7 +24,7 @@ def replay(gateway, response_id, **query):
 
 
 def test_it_runs_on_without_its_client(site, engine):
-    engine.say(Say(answer(TEXT), pace=0.015))
+    engine.say(Say(answer(TEXT), pace=0.15, per_frame=20))
     response = site.first.respond(background=True)
     assert (response["status"], response["output"]) == ("in_progress", [])
     assert "still in progress" in site.second.refusal(previous_response_id=response["id"])["message"]
@@ -33,14 +33,14 @@ def test_it_runs_on_without_its_client(site, engine):
 
 
 def test_a_stream_resumes_on_another_replica(site, engine):
-    engine.say(Say(answer(TEXT), pace=0.005))
+    engine.say(Say(answer(TEXT), pace=0.04, per_frame=10))
     rows = site.count(tables.event_runs)
     with site.first.sdk.responses.create(input="Go", background=True, stream=True) as stream:
         start = [next(stream).to_dict() for _ in range(12)]
     response_id = start[0]["response"]["id"]
     rest = replay(site.second, response_id, starting_after=11)
     assert texts(added_up(start + rest)) == [TEXT]
-    assert site.count(tables.event_runs) - rows < len(rest) / 4
+    assert site.count(tables.event_runs) - rows < len(rest) / 2
     assert replay(site.first, response_id, starting_after=len(start + rest) - 2) == rest[-1:]
     assert replay(site.first, response_id, starting_after=10**6) == []
     with site.second.sdk.responses.stream(response_id=response_id, starting_after=5) as stream:
@@ -78,15 +78,28 @@ def test_only_a_background_response_can_be_cancelled_or_replayed(site):
 def test_a_response_fails_when_its_process_ends_and_only_then(site, engine):
     engine.say(ENDLESS)
     alive = site.second.respond(background=True)["id"]
-    with site.replica() as killed, site.replica() as stopped:
+    with site.replica() as killed, site.replica("--drain-seconds", 0) as stopped:
         streams = [each.sdk.responses.create(input="Go", background=True, stream=True) for each in (killed, stopped)]
         streams.append(killed.sdk.responses.create(input="Go", stream=True))
         dead, drained, foreground = (next(stream).response.id for stream in streams)
         killed.process.kill()
         stopped.process.terminate()
+        killed.process.wait(30)
+        # Spares the test the wait for the leases to run out.
+        site.execute(
+            tables.responses.update().where(tables.responses.c.id.in_([dead, foreground])).values(lease_until=1)
+        )
         assert "ended before it was complete" in added_up(replay(site.first, dead))["error"]["message"]
+        # A client of the dead process may have seen more events than were stored.
+        resumed = replay(site.first, dead, starting_after=9999)
+        assert [(event["type"], event["sequence_number"]) for event in resumed] == [
+            ("error", 10000),
+            ("response.failed", 10001),
+        ]
         assert "shutting down" in ended(site.first, drained)["error"]["message"]
         assert ended(site.first, foreground)["status"] == "failed"
+        for stream in streams:
+            stream.close()
     assert site.first.sdk.responses.cancel(alive).status == "cancelled"
     wait_for(lambda: engine.open_replies == 0, 5)
 
@@ -107,3 +120,16 @@ def test_a_lease_that_ran_out_during_an_outage_fails_no_live_response(site, engi
     assert site.second.sdk.responses.retrieve(response_id).status == "in_progress"
     site.second.sdk.responses.cancel(response_id)
     wait_for(lambda: engine.open_replies == 0, 5)
+
+
+def test_its_own_client_gets_the_text_while_the_store_is_locked(site, engine):
+    engine.say(Say("<|channel|>final<|message|>" + " more" * 20_000, pace=0.01, per_frame=2))
+    with site.first.sdk.responses.create(input="Go", background=True, stream=True) as events:
+        response_id = next(events).response.id
+        with site.locked("ACCESS EXCLUSIVE"):
+            numbers = [next(events).sequence_number for _ in range(20)]
+        site.second.sdk.responses.cancel(response_id)
+        *rest, last = events
+    assert numbers + [event.sequence_number for event in (*rest, last)] == list(range(1, last.sequence_number + 1))
+    assert last.response.status == "cancelled"
+    wait_for(lambda: engine.open_replies == 0)

@@ -68,7 +68,7 @@ def routes(
             return json_response(response)
         if not response["background"]:
             raise InvalidRequest("Only a background response can be streamed again.", param="stream")
-        reply = StoredReply(responses, owner_of(request), response_id, starting_after + 1)
+        reply = StoredReply(responses, running, owner_of(request), response_id, starting_after + 1)
         return await response_for(reply, context_of(request).stats, stream=True)
 
     @router.delete("/{response_id}")

@@ -1,10 +1,8 @@
 """Responses replies: from a job that runs for its client, or from the store."""
 
-import asyncio
 import itertools
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,18 +13,14 @@ from gateway.api.responses.shapes.items import AnyItem
 from gateway.api.responses.shapes.response import Response, ResponseEvent, StreamEvent, ending_events, error_event
 from gateway.core.errors import GatewayError
 from gateway.core.tasks import PrefetchedStream
-from gateway.jobs.response_job import ResponseJob
+from gateway.jobs.response_job import NumberedEvent, ResponseJob
 from gateway.jobs.responses import RunningResponses
-from gateway.store.database import patiently
-from gateway.store.responses import RUNNING, Responses
+from gateway.jobs.streams import LiveEvents, StoredEvents, StreamEnd
+from gateway.store.responses import Responses
 from gateway.turn.compaction import CompactingTurns
 
-_POLL_SECONDS = 0.1
-# Loading a whole response costs more than looking for events, so a quiet one is asked about less often.
-_POLLS_PER_STATUS = 5
 
-
-def _framed(events: Sequence[StreamEvent]) -> bytes:
+def _framed(events: Sequence[NumberedEvent]) -> bytes:
     return b"".join([sse.named_event(event.type, event) for event in events])
 
 
@@ -49,7 +43,8 @@ class ResponsesReply:
         self.items = items
         self.compacts = isinstance(job.turns, CompactingTurns)
         self._running = running
-        self._stored = StoredReply(job.responses, job.context.caller.owner, job.id, 0) if in_background else None
+        owner = job.context.caller.owner
+        self._stored = StoredReply(job.responses, running, owner, job.id, 0) if in_background else None
 
     async def whole(self) -> Response:
         if self._stored:
@@ -85,10 +80,13 @@ class ResponsesReply:
 
 
 class StoredReply:
-    """Reads a response from the store. The stream of a background response starts at event number `first`."""
+    """Serves a stored response. The stream of a background response starts at event number `first`."""
 
-    def __init__(self, responses: Responses, owner: str, response_id: str, first: int) -> None:
+    def __init__(
+        self, responses: Responses, running: RunningResponses, owner: str, response_id: str, first: int
+    ) -> None:
         self._responses = responses
+        self._running = running
         self._owner = owner
         self._id = response_id
         self._number = first
@@ -106,22 +104,22 @@ class StoredReply:
         return sse.COMMENT
 
     async def _chunks(self) -> AsyncGenerator[bytes]:
-        """Its last events are written from the response itself."""
-        response, quiet_polls = await patiently(self.whole), 0
-        while True:
-            events, total = await patiently(partial(self._responses.events_from, self._id, self._number))
-            self._number += len(events)
-            yield b"".join([sse.named_event(event["type"], event) for event in events])
-            if response["status"] != RUNNING:
-                if not events:
-                    break
-                continue
-            quiet_polls = 0 if events else quiet_polls + 1
-            if quiet_polls % _POLLS_PER_STATUS == 1:
-                response = await patiently(self.whole)
-            if response["status"] == RUNNING:
-                await asyncio.sleep(_POLL_SECONDS)
-        opening = [] if total else [ResponseEvent("response.created", 0, response)]
-        error = GatewayError(response["error"]["message"]) if response["status"] == "failed" else None
-        last = [*opening, *ending_events(response, response["status"], error, itertools.count(total or 1))]
-        yield _framed([event for event in last if event.sequence_number >= self._number]) + sse.DONE
+        async with aclosing(self._running.follow(self._owner, self._id, self._number)) as steps:
+            async for step in steps:
+                match step:
+                    case LiveEvents(events):
+                        self._number += len(events)
+                        yield _framed(events)
+                    case StoredEvents(stored):
+                        self._number += len(stored)
+                        yield b"".join([sse.named_event(event["type"], event) for event in stored])
+                    case StreamEnd(response, number):
+                        last = _last_events(response, number)
+                        yield _framed([event for event in last if event.sequence_number >= self._number]) + sse.DONE
+
+
+def _last_events(response: Json, number: int) -> list[StreamEvent]:
+    """Release 0.2.0 may have stored no event at all for a response, which then needs an opening too."""
+    opening = [] if number else [ResponseEvent("response.created", 0, response)]
+    error = GatewayError(response["error"]["message"]) if response["status"] == "failed" else None
+    return [*opening, *ending_events(response, response["status"], error, itertools.count(number or 1))]
