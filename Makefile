@@ -17,7 +17,7 @@ ifdef MODEL
 ENGINE += --model "$(MODEL)"
 endif
 
-.PHONY: run up down test lint lint-deployment test-clients test-vllm bench bench-peers lock lock-tools
+.PHONY: run up down test tools lint lint-deployment test-clients test-vllm bench bench-peers lock lock-tools
 
 run: .venv/runtime-installed
 	$(BIN)/harmony-gateway serve $(or $(ENGINE),--demo) $(ARGS)
@@ -30,9 +30,11 @@ up:
 down:
 	docker compose --profile "*" down
 
-# Many tests only wait, so more workers than cores still help.
-test: .venv/dev-installed $(TOOLS)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+# Many tests only wait, so more workers than cores still help. tests/conftest.py sets the order of the files.
+test: .venv/dev-installed tools
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+tools: $(TOOLS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,3 +1,6 @@
+import gc
+from collections import Counter
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +17,20 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_FEW_BUT_SLOW_TESTS = ("benchmarks", "deployment", "real")
+
+
+def pytest_collection_modifyitems(items, config):
+    """Workers take the slowest files first, so that none is left with a long one at the end."""
+    if hasattr(config, "workerinput"):
+        counts = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.parent.name not in _FEW_BUT_SLOW_TESTS, -counts[item.path], item.path))
+
+
+def pytest_collection_finish():
+    # Or each full collection would walk through all the SDKs that the tests import.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

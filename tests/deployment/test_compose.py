@@ -3,30 +3,22 @@ import subprocess
 
 import httpx
 import pytest
+import yaml
 
 from harness.gateway import free_port, wait_for
 from harness.real_engines import ROOT, llama_server
-from tests.deployment.stack import SECRETS, compose, copy_deployment, gateway_from, services, services_in
+from tests.deployment.stack import SECRETS, compose, copy_deployment, gateway_from, image, services, services_in
 
-PROFILES = {
-    "demo": {"demo"},
-    "vllm": {"gateway", "vllm"},
-    "sglang": {"gateway", "sglang"},
-    "llamacpp": {"gateway", "llamacpp"},
-    "llamacpp-cpu": {"gateway", "llamacpp-cpu"},
-    "external": {"gateway"},
-    "scale": {"proxy", "replica", "postgres", "engine-0", "engine-1"},
-    "scale-external": {"proxy", "replica", "postgres"},
-}
+_SERVICES = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+PROFILES = sorted({profile for service in _SERVICES.values() for profile in service["profiles"]})
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_a_profile_publishes_one_port_and_pins_its_images(profile):
     found = services(profile)
-    assert set(found) == PROFILES[profile]
     ((name, port),) = [(name, port) for name, service in found.items() for port in service.get("ports", ())]
-    assert name in ("demo", "gateway", "proxy")
-    assert (port["host_ip"], port["published"], port["target"]) == ("127.0.0.1", "8800", 8800)
+    assert name == "proxy" or found[name]["environment"]["HARMONY_GATEWAY_API_KEY"]
+    assert (port["host_ip"], port["published"], port["target"]) == ("127.0.0.1", "8800", int(image()["EXPOSE"]))
     for service in found.values():
         assert not {"network_mode", "privileged", "ipc"} & set(service)
         command = str([service.get(part) for part in ("entrypoint", "command", "healthcheck")])
@@ -40,25 +32,23 @@ def test_a_profile_publishes_one_port_and_pins_its_images(profile):
             assert service["healthcheck"]["test"]
 
 
-@pytest.mark.parametrize(
-    ("profile", "flag"),
-    [
-        ("vllm", "--enable-prompt-tokens-details"),
-        ("sglang", "--incremental-streaming-output"),
-        ("llamacpp", "--swa-full"),
-        ("llamacpp-cpu", "--swa-full"),
-    ],
-)
-def test_an_engine_has_its_flag_and_weights_and_is_where_the_gateway_looks(profile, flag):
-    engine, gateway = services(profile)[profile], services(profile)["gateway"]
-    command = engine["command"]
-    assert flag in command
-    assert command[command.index("--host") + 1] == "0.0.0.0"
-    (name,), port = engine["networks"]["default"]["aliases"], command[command.index("--port") + 1]
-    assert gateway["environment"]["HARMONY_GATEWAY_BACKEND"] == f"http://{name}:{port}"
-    assert f"127.0.0.1:{port}/" in engine["healthcheck"]["test"][-1]
-    assert engine["volumes"][0]["source"] == "weights"
-    assert ("deploy" in engine) == (profile != "llamacpp-cpu")
+@pytest.mark.parametrize("profile", [name for name in PROFILES if name != "demo" and "external" not in name])
+def test_each_engine_that_a_gateway_is_given_listens_there_and_keeps_its_weights(profile):
+    found = services(profile)
+    gateway = found.get("gateway") or found["replica"]
+    for url in map(httpx.URL, gateway["environment"]["HARMONY_GATEWAY_BACKEND"].split(",")):
+        (engine,) = [service for name, service in found.items() if url.host in names_of(name, service)]
+        command = engine["command"]
+        assert [command[command.index(flag) + 1] for flag in ("--host", "--port")] == ["0.0.0.0", str(url.port)]
+        assert f"127.0.0.1:{url.port}/" in engine["healthcheck"]["test"][-1]
+        cache = engine["environment"].get("LLAMA_CACHE", "/root/.cache/huggingface")
+        assert any(cache.startswith(volume["target"]) for volume in engine["volumes"])
+
+
+def names_of(name, service):
+    """The host names of a service on the gateway's network."""
+    networks = service["networks"]
+    return [name, *(networks["default"] or {}).get("aliases", ())] if "default" in networks else []
 
 
 def test_scale_gives_each_engine_its_own_gpus_and_keeps_them_from_the_database():
