@@ -7,6 +7,7 @@ import argparse
 import signal
 import sys
 
+from benchmarks.faults import isolation
 from benchmarks.faults.run import QUICK, Scale, run
 from harness.postgres import Postgres
 
@@ -26,7 +27,9 @@ def main():
     with Postgres() as postgres:
         figures = run(postgres, QUICK if arguments.quick else Scale(arguments.streams, rounds, seconds / rounds))
     print(figures.table())
-    return 1 if figures.breaches() else 0
+    # `make test` has a test of its own for each of these.
+    is_isolated = arguments.quick or isolation.run()
+    return 0 if is_isolated and not figures.breaches() else 1
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Schedule:
         print(f"{began:5.0f} to {time.monotonic() - self._start:3.0f} s: {name}, {met} open", file=sys.stderr)
 
     async def _outlast_earlier_faults(self):
-        """The gateway takes a request under which three engines fail in a row for the cause, and ends it."""
+        """The gateway gives up a request that has lost three engines."""
         while min(self._load.open.values(), default=time.monotonic()) < self._recoveries[-2]:
             await asyncio.sleep(0.1)
 
