@@ -12,7 +12,7 @@ from aiohttp import web
 
 from harness.engine import Relay, Say, ScriptedEngine, SimulatedEngine
 from harness.gateway import HELLO, Gateway, wait_for
-from harness.harmony import answer
+from harness.harmony import answer, ids
 
 
 def _gateway_for(*engines, stall_seconds=30):
@@ -48,13 +48,13 @@ def one_reply_pauses():
     """One reply pauses while its engine streams to another"""
     with ScriptedEngine() as a, ScriptedEngine() as b, _gateway_for(a, b, stall_seconds=1) as gateway:
         for engine in (a, b):
-            engine.say(Say(answer(" more" * 20_000), pace=0.01))
+            engine.say(Say(ids(answer(" more" * 20_000)), pace=0.01))
         with gateway.sdk.chat.completions.create(model="gpt-oss-20b", messages=HELLO, stream=True):
             relay = Relay(answer("It went on."), (5, "stall"))
             for engine in (a, b):
                 engine.say(relay)
             texts = {gateway.chat(stream=True)["content"] for _ in range(41)}
-    home, _, *later = [port for port, _, _ in relay.legs]
+    home, _, *later = [port for port, _, _ in relay.attempts]
     return (texts, set(later)) == ({"It went on."}, {home}), f"{later.count(home)} of the next 40 went to that engine"
 
 

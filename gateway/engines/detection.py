@@ -27,7 +27,7 @@ def means(asked: str, name: str) -> bool:
 async def find_model(transport: Transport, settings: EngineSettings, name: str | None) -> ModelCard:
     """Without a `name`, the first that the engine lists."""
     listing = await transport.ask("/v1/models") or {}
-    cards = msgspec.convert(listing.get("data") or [], list[ModelCard])
+    cards = [msgspec.convert(card, ModelCard) for card in listing.get("data") or () if isinstance(card, dict)]
     if not cards:
         if name and settings.engine:
             return ModelCard(name)

@@ -124,12 +124,12 @@ class Relay:
         self.ids = harmony.ids(output)
         self.faults = list(faults)
         # The port, the request and the place in the output of each attempt.
-        self.legs = []
+        self.attempts = []
 
     async def send(self, exchange):
         request, prompt = exchange.request, exchange.wire.prompt()
         start = max(n for n in range(len(self.ids)) if prompt[len(prompt) - n :] == self.ids[:n])
-        self.legs.append((request.url.port, await request.json(), start))
+        self.attempts.append((request.url.port, await request.json(), start))
         end, fault = self.faults.pop(0) if self.faults else (None, None)
         if fault == "busy":
             return await refusal("queue full", 503).send(exchange)

@@ -14,6 +14,8 @@ class ScriptedEngine(Server):
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
+        # Or the first request would wait for the vocabulary, which a gateway may take for a stall.
+        tokenizer.spellings()
         self.say(harmony.answer("Hello."))
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

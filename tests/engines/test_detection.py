@@ -118,6 +118,7 @@ def test_what_cant_be_detected_can_be_set():
         with pytest.raises(EngineUnavailable, match="--context-length"):
             detect(engine, engine="vllm")
         engine.pages.clear()
+        engine.pages["/v1/models"] = {"data": ["only a name"]}
         assert detect(engine, engine="vllm", model_name="mine", context_length=99) == ("vllm", "mine", 99)
 
 

@@ -47,7 +47,7 @@ def test_the_reply_is_the_same_wherever_an_engine_fails(fleet, front, output, fi
         reply = front.chat(stream, **fields)
         del reply["usage"]["prompt_tokens_details"]
         assert reply == unbroken, place
-        assert len({port for port, _, _ in relay.legs}) == 2
+        assert len({port for port, _, _ in relay.attempts}) == 2
 
 
 @pytest.mark.parametrize("fault", ["close", "abort", "hang up", "busy"])
@@ -63,7 +63,7 @@ def test_the_limit_covers_all_engines(fleet, front):
     relay = fleet.say(Relay(PARROT, (5, "error"), (9, "error")))
     reply = front.chat(stream=True, max_tokens=16)
     assert (reply["finish_reason"], reply["usage"]["completion_tokens"]) == ("length", 16)
-    assert [body["max_tokens"] for _, body, _ in relay.legs] == [16, 11, 7]
+    assert [body["max_tokens"] for _, body, _ in relay.attempts] == [16, 11, 7]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_the_limit_covers_all_engines(fleet, front):
 def test_the_grammar_goes_on_from_the_place_reached(fleet, front, after, start, first_part):
     relay = fleet.say(Relay(CALL, (place_after(CALL, after), "error")))
     front.chat(stream=True, tools=[tool(strict=True)])
-    _, body, place = relay.legs[1]
+    _, body, place = relay.attempts[1]
     assert place == place_after(CALL, start)
     part = json.loads(body.get("structured_outputs", {}).get("structural_tag", "{}")).get("format")
     while part and part["type"] == "sequence":
@@ -110,7 +110,7 @@ def test_a_request_that_kills_engines_is_not_passed_round(fleet, front, question
     for _ in range(3):
         reply = front.post(messages=question)
         assert (reply.json()["error"]["code"], reply.headers["x-should-retry"]) == ("request_breaks_engines", "false")
-    assert len(relay.legs) == engines
+    assert len(relay.attempts) == engines
     fleet.say(PARROT)
     assert front.chat()["finish_reason"] == "stop"
 
@@ -171,23 +171,23 @@ def test_the_engines_retry_after_is_passed_on(gateway, engine, stream):
 
 
 def test_a_stalled_engine_loses_its_reply_and_sits_out(fleet):
-    with fleet.gateway("--stall-seconds", "0.5") as gateway:
+    with fleet.gateway("--stall-seconds", "1") as gateway:
         relay = fleet.say(Relay(PARROT, (0, "stall"), (15, "stall")))
         assert gateway.chat()["content"] == "A parrot \U0001f99c says STO hello."
         gateway.chat(stream=True)
-        first, second, third, later = [port for port, _, _ in relay.legs]
+        first, second, third, later = [port for port, _, _ in relay.attempts]
         assert len({first, second, third}) == 3 and later == third
         wait_for(lambda: sum(engine.open_replies for engine in fleet.engines) == 0)
 
 
 def test_a_paused_reply_moves_and_its_engine_stays(fleet):
     with fleet.gateway("--stall-seconds", "1") as gateway:
-        fleet.say(Say(answer(" more" * 20_000), pace=0.01))
+        fleet.say(Say(ids(answer(" more" * 20_000)), pace=0.01))
         with gateway.sdk.chat.completions.create(model="gpt-oss-20b", messages=HELLO, stream=True):
             relay = fleet.say(Relay(PARROT, (15, "stall")))
             assert gateway.chat(stream=True)["content"] == "A parrot \U0001f99c says STO hello."
             gateway.chat()
-        home, other, later = [port for port, _, _ in relay.legs]
+        home, other, later = [port for port, _, _ in relay.attempts]
         assert home == later != other
 
 
@@ -215,6 +215,20 @@ def test_a_reply_that_llama_server_evicts_goes_on_there(gateway, engine):
     assert gateway.chat(stream=True)["content"] == "A parrot \U0001f99c says STO hello."
 
 
+def test_after_one_overflow_llama_server_gets_only_what_fits_its_cache_together():
+    class Counted(Say):
+        async def send(self, exchange):
+            at_once.append(llama.open_replies)
+            return await super().send(exchange)
+
+    with ScriptedEngine("llamacpp", context=1000) as llama, Gateway("--backend", llama.url) as gateway:
+        at_once = []
+        llama.say(refusal("Context size has been exceeded.", 500), Counted(PARROT, pace=0.005))
+        gateway.chat()
+        choices, _ = gateway.choices(n=3, messages=[{"role": "user", "content": " word" * 400}])
+        assert {choice["finish_reason"] for choice in choices} == {"stop"} and at_once == [1] * 4
+
+
 def test_llama_server_takes_over_at_the_start_of_a_split_character():
     half = place_after(PARROT, "A parrot") + 1
     rest = [{"tokens": [*tokenizer.encode("\U0001f99c!"), 200002], "stop": False, "tokens_predicted": 1}]
@@ -232,7 +246,7 @@ def test_llama_server_takes_over_at_the_start_of_a_split_character():
 def test_choices_do_not_spread_a_prompt_that_kills_engines(fleet, front, question):
     relay = fleet.say(Relay(PARROT, *[(0, "hang up")] * 40))
     assert front.error(502, messages=question, n=32)["code"] == "request_breaks_engines"
-    assert len(relay.legs) == 2
+    assert len(relay.attempts) == 2
 
 
 def test_a_turn_that_has_begun_waits_for_busy_engines(fleet, front, question):
