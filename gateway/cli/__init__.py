@@ -13,7 +13,7 @@ _COMMANDS = {
     "check": "Check the settings, and start nothing.",
     "connect": "Print a coding agent's config.",
     "doctor": "Check an engine.",
-    "key": "Make a named key, and print its table.",
+    "key": "Add, rotate, revoke and list named keys.",
     "parse": "Show how an output, as text or ids, is read.",
     "render": "Show the prompt for a request.",
 }

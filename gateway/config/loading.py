@@ -22,7 +22,7 @@ def load_settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
     from_file, used_in_file = {}, set[str]()
     if file:
         expander = Expander(file)
-        from_file, used_in_file = expander.expand(_read(file)), expander.used
+        from_file, used_in_file = expander.expand(read_file(file)), expander.used
     from_environment = _from_environment(used_in_file)
     try:
         return Settings(**{**from_file, **from_environment, **flags})
@@ -64,7 +64,8 @@ def _advice(key: str, value: object) -> str:
     return " (general settings must stand above the first table)" if key in FLAGS else ""
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_file(file: Path) -> dict[str, Any]:
+    """Returns the values as they are written, with no variable put in."""
     try:
         values = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:

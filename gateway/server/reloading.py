@@ -69,7 +69,7 @@ class Reloader:
         self._is_requested = False
         self._watched = [file] if file else []
         before = self._status()
-        self.settings = load()
+        self.settings, self._was_empty = load(), self._is_empty()
         certificate = [each for each in (self.settings.ssl_certfile, self.settings.ssl_keyfile) if each]
         self._watched += certificate
         self._seen = self._loaded = [*before, *map(_status_of, certificate)]
@@ -94,15 +94,18 @@ class Reloader:
         else:
             changed = ", ".join(_changed_names(self.settings, settings))
             log.info("Reloaded the settings. Changed: %s.", changed or "nothing (flags and variables beat the file)")
-            self.settings = settings
+            self.settings, self._was_empty = settings, self._is_empty()
         self._loaded = self._seen
 
     def _read(self) -> Settings:
         if self._file and not self._file.is_file():
             raise StartError(f"{self._file} is missing, or is not a regular file")
-        if self._file and not self._file.stat().st_size:
+        if self._is_empty() and not self._was_empty:
             raise StartError(f"{self._file} is empty, as if it were half written")
         return _reloaded(self.settings, self._load())
+
+    def _is_empty(self) -> bool:
+        return bool(self._file and self._file.is_file() and not self._file.stat().st_size)
 
     def _status(self) -> list[object]:
         return [_status_of(file) for file in self._watched]
