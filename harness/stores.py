@@ -58,6 +58,10 @@ class Site:
     def count(self, table):
         return len(self.execute(table.select()))
 
+    def holds_only_usage(self):
+        usage = {tables.daily_usage, tables.monthly_tokens, tables.usage_writers}
+        return not any(map(self.count, set(tables.metadata.sorted_tables) - usage))
+
     def contents(self):
         """Returns every row, or for SQLite every byte of its files."""
         if self.is_sqlite:

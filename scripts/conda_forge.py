@@ -26,6 +26,7 @@ PACKAGES = {
     # The version of the image in compose.yaml.
     "nginx": "nginx ==1.31.1",
     "kustomize": "kustomize >=5",
+    "prometheus": "prometheus >=2.34",
 }
 
 

@@ -17,6 +17,9 @@ from gateway.turn.runner import Turns
 class Reply(Protocol):
     """Encodes the events of one request's turns. Nothing is generated until `whole` or `stream` is called."""
 
+    @property
+    def id(self) -> str: ...
+
     async def whole(self) -> object:
         """Returns the reply's JSON."""
 

@@ -67,6 +67,10 @@ class GenerationRequest(RequestModel):
     stream: bool | None = None
     prompt_cache_key: str | None = None
     """Requests with the same one go to the same engine."""
+    safety_identifier: Any = None
+    """Names the end user, for the log and the usage record."""
+    user: Any = None
+    """The older name of `safety_identifier`."""
     parallel_tool_calls: bool | None = None
     structured_outputs: StructuredOutputs | None = None
     thinking_token_budget: Budget | None = None
@@ -99,8 +103,16 @@ class GenerationRequest(RequestModel):
             top_logprobs=top_logprobs,
         )
 
+    def end_user(self) -> str | None:
+        return user_named(self.safety_identifier or self.user)
+
     def stop_strings(self) -> tuple[str, ...]:
         return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
+
+
+def user_named(value: object) -> str | None:
+    """Some clients send a number. Anything else changes no reply, and so is no reason to refuse one."""
+    return str(value) if type(value) in (str, int) else None
 
 
 def answer_schema(schema: Json | None) -> bytes | None:

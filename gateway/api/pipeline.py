@@ -25,11 +25,15 @@ class Pipeline:
         self._turns = turns
 
     async def start(self, dialect: Dialect[RequestT, ReplyT], request: RequestT, context: RequestContext) -> ReplyT:
+        stats = context.stats
+        stats.is_generation, stats.end_user = True, stats.end_user or request.end_user()
         lowered, model = await self._lower(dialect, request, context)
         account = await self._admission.admit(context, lowered.options.choices)
         turns = await self._turns.start(context, model, lowered.conversation, lowered.options)
         account.reserve(turns.plan.prompt.count)
-        return lowered.reply(model.name, turns)
+        reply = lowered.reply(model.name, turns)
+        stats.reply_id = reply.id
+        return reply
 
     async def preview(self, dialect: Dialect[RequestT, ReplyT], request: RequestT, context: RequestContext) -> Preview:
         """Returns the prompt, and generates nothing."""
@@ -40,6 +44,7 @@ class Pipeline:
     async def _lower(
         self, dialect: Dialect[RequestT, ReplyT], request: RequestT, context: RequestContext
     ) -> tuple[Lowered[ReplyT], Model]:
+        context.stats.requested_model = request.model
         refuse_unsupported(request)
         lowered = await dialect.lower(request, context)
         # These two mean the same in every dialect.

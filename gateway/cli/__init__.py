@@ -16,6 +16,7 @@ _COMMANDS = {
     "key": "Add, rotate, revoke and list named keys.",
     "parse": "Show how an output, as text or ids, is read.",
     "render": "Show the prompt for a request.",
+    "usage": "Show who used how much.",
 }
 
 

@@ -5,7 +5,7 @@ import ipaddress
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FilePath, model_validator
+from pydantic import Field, FilePath, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gateway.config.tables import EngineSettings, KeySettings, McpName, McpSettings, ModelSettings, digest_of
@@ -25,6 +25,7 @@ from gateway.config.values import (
     SeveralTexts,
     StoreLocation,
 )
+from gateway.core.caller import CaptureMode
 
 ENV_PREFIX = "HARMONY_GATEWAY_"
 NAME_AN_ENGINE = "give exactly one of --backend URL, --model FILE_OR_REPO, --demo and [models.NAME]"
@@ -88,6 +89,12 @@ class Settings(BaseSettings):
     """How long open replies get after SIGTERM."""
     quiet: bool = False
     """Write no log line for each request."""
+    user_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """A request header that names the end user, such as X-OpenWebUI-User-Email."""
+    capture: CaptureMode = "off"
+    """Which requests' prompts and raw outputs are kept, encrypted, for the inspector."""
+    capture_minutes: Duration = 60
+    """How long a capture is kept."""
 
     llama_server: str = "llama-server"
     """The program that runs a local model."""
@@ -166,6 +173,13 @@ class Settings(BaseSettings):
             # The demo engine learns the tools' parameters from the grammar.
             self.tool_grammar = "schema"
         return self
+
+    @field_validator("user_header")
+    @classmethod
+    def _check_user_header(cls, name: str | None) -> str | None:
+        if name and name.lower() in ("authorization", "proxy-authorization", "x-api-key", "cookie"):
+            raise ValueError("that header holds a secret, and end users are written to the log")
+        return name
 
     @model_validator(mode="after")
     def _check_tables(self) -> Self:

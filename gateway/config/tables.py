@@ -14,11 +14,13 @@ from gateway.config.values import (
     EngineKind,
     EngineUrl,
     Key,
+    Moment,
     Name,
     Several,
     SeveralTexts,
     WebUrl,
 )
+from gateway.core.caller import CaptureMode
 
 McpName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
@@ -78,6 +80,13 @@ class KeySettings(_Table):
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
     concurrency: Count | None = None
+    tokens_per_month: Count | None = None
+    team: Name | None = None
+    expires: Moment | None = None
+    # None follows the general setting.
+    capture: CaptureMode | None = None
+    # Reads the metrics, and every key's captures.
+    operator: bool = False
 
     @property
     def digests(self) -> list[str]:

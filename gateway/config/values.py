@@ -1,5 +1,6 @@
 """The types of the settings' values. Each accepts the forms in which people write it."""
 
+import datetime
 import re
 import ssl
 from pathlib import Path
@@ -80,6 +81,17 @@ def _no_boolean(value: Any) -> Any:
     return value
 
 
+def _no_number(value: Any) -> Any:
+    """pydantic would take a number for seconds since 1970."""
+    if not re.match(r"\s*\d{4}-\d\d-\d\d", str(value)):
+        raise ValueError("it must be a date such as 2027-06-30, or a time such as 2027-06-30T18:00:00+02:00")
+    return value.strip() if isinstance(value, str) else value
+
+
+def _in_utc_by_default(moment: datetime.datetime) -> datetime.datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+
+
 Name = Annotated[str, Field(min_length=1)]
 Key = Annotated[str, Field(pattern=r"^[!-~]+$")]
 Secret = Annotated[Key, Field(min_length=32)]
@@ -87,6 +99,7 @@ Number = Annotated[int, BeforeValidator(_no_boolean)]
 Count = Annotated[Number, Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_no_boolean), Field(ge=0, le=1_000_000)]
 Duration = Annotated[Seconds, Field(gt=0)]
+Moment = Annotated[datetime.datetime, BeforeValidator(_no_number), AfterValidator(_in_utc_by_default)]
 # A list, or one value alone. A comma may be part of a key or an argument; in a name or an address it is a mistake.
 SeveralTexts = Annotated[list[T], NoDecode, BeforeValidator(_as_list)]
 Several = Annotated[SeveralTexts[T], BeforeValidator(_no_commas)]

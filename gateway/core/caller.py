@@ -1,6 +1,10 @@
 """Who is calling, and what their key allows."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+CaptureMode = Literal["off", "failed", "all"]
 
 
 class KeyLimits(Struct, frozen=True):
@@ -24,3 +28,10 @@ class Caller(Struct, frozen=True):
     mcp_servers: frozenset[str] | None = None
     reads_metrics: bool = True
     limits: KeyLimits | None = None
+    team: str = ""
+    tokens_per_month: int | None = None
+    # In seconds since the epoch.
+    expires_at: float | None = None
+    capture: CaptureMode = "off"
+    # Sees every key's captures.
+    is_operator: bool = False

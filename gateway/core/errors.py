@@ -1,5 +1,6 @@
 """Failures. One that reaches a client says whose fault it was, and a dialect gives it a shape."""
 
+import inspect
 import logging
 import traceback
 from collections.abc import Mapping
@@ -25,6 +26,11 @@ class GatewayError(Exception):
         super().__init__(message)
         self.message = message
         self.param = param
+        # The file and line of each call that led here. The log shows the message as the source has it there.
+        self.made_at: list[tuple[str, int]] = []
+        frame = inspect.currentframe()
+        while frame and frame.f_code.co_name == "__init__" and (frame := frame.f_back):
+            self.made_at.append((frame.f_code.co_filename, frame.f_lineno))
 
 
 class Unexpected(GatewayError):
@@ -117,6 +123,12 @@ class Overloaded(RateLimited):
         self.retry_after = retry_after
 
 
+class BudgetSpent(RateLimited):
+    """The key has used its tokens for the month."""
+
+    code = "insufficient_quota"
+
+
 class QueueFull(GatewayError):
     status = 503
     code = "overloaded"
@@ -189,6 +201,7 @@ class StoreUnavailable(GatewayError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"The gateway's store is unavailable: {cause}.")
+        self.cause = cause
 
 
 class ShuttingDown(GatewayError):

@@ -61,7 +61,7 @@ def create_app(
     app.router.routes[:0] = generation.routes(dialects)
     app.include_router(responses.routes(store.responses, running, admission, observer, runtime))
     app.include_router(conversations.routes(store))
-    app.include_router(inspector.routes())
+    app.include_router(inspector.routes(store.captures))
     app.include_router(models.routes())
     app.include_router(probes.routes(admission, observer.metrics))
     app.add_middleware(RequestContextMiddleware, runtime, admission, observer)

@@ -1,6 +1,7 @@
 """Who may call: keys where there are any, and otherwise no web page from elsewhere."""
 
 import functools
+import time
 from urllib.parse import urlsplit
 
 from gateway.api.inspector import PAGE_FILES
@@ -12,7 +13,7 @@ from gateway.http.keys import Keys
 _ALWAYS_OPEN = ("/health", "/ready")
 # The same for every installation, and a browser has no way to send a key for them.
 _PAGES = (*PAGE_FILES, "/docs", "/openapi.json")
-_ANYONE, _NOBODY = Caller(), Caller(owner="\0", models=frozenset(), reads_metrics=False)
+_NOBODY = Caller(owner="\0", models=frozenset(), reads_metrics=False)
 
 
 class Authenticator:
@@ -20,6 +21,8 @@ class Authenticator:
 
     def __init__(self, settings: Settings, keys: Keys) -> None:
         self._keys = keys
+        self._anyone = Caller(capture=settings.capture)
+        self._user_header = (settings.user_header or "").lower().encode()
         self._any_host = settings.allow_no_key
         self._origins = {origin.encode() for origin in settings.cors_origin}
 
@@ -29,6 +32,8 @@ class Authenticator:
             return _NOBODY
         if self._keys:
             if caller := self._holder(headers) or (_NOBODY if path in _PAGES else None):
+                if caller.expires_at is not None and caller.expires_at <= time.time():
+                    raise Unauthorized("The API key has expired.")
                 return caller
             raise Unauthorized(
                 "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY', or as x-api-key."
@@ -40,7 +45,11 @@ class Authenticator:
         origin = headers.get(b"origin")
         if origin is not None and origin.lower() not in (b"http://" + host, b"https://" + host, *self._origins):
             raise Forbidden("Without an API key the gateway refuses requests from another Origin. See --cors-origin.")
-        return _ANYONE
+        return self._anyone
+
+    def end_user(self, headers: dict[bytes, bytes]) -> str | None:
+        """Returns what the header that the operator has named says."""
+        return headers.get(self._user_header, b"").decode(errors="replace").strip() if self._user_header else None
 
     def _holder(self, headers: dict[bytes, bytes]) -> Caller | None:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")

@@ -29,12 +29,26 @@ class Keys:
 
         # Looking a digest up takes no longer for a nearly right key. The metrics show named keys and their usage.
         self._callers = {
-            digest_of(key.encode()): Caller("", owner, salt(owner), reads_metrics=not settings.keys)
+            digest_of(key.encode()): Caller(
+                "", owner, salt(owner), reads_metrics=not settings.keys, capture=settings.capture
+            )
             for key, owner in unnamed.items()
         }
         for name, key in settings.keys.items():
-            models, servers = _allowed(key.models), _allowed(key.mcp)
-            caller = Caller(name, owners[name], salt(owners[name]), models, servers, key.metrics, _limits(key))
+            caller = Caller(
+                name,
+                owners[name],
+                salt(owners[name]),
+                models=_allowed(key.models),
+                mcp_servers=_allowed(key.mcp),
+                reads_metrics=key.metrics or key.operator,
+                limits=_limits(key),
+                team=key.team or "",
+                tokens_per_month=key.tokens_per_month,
+                expires_at=key.expires.timestamp() if key.expires else None,
+                capture=key.capture or settings.capture,
+                is_operator=key.operator,
+            )
             self._callers |= dict.fromkeys(key.digests, caller)
 
     def __bool__(self) -> bool:

@@ -43,7 +43,7 @@ class RequestContextMiddleware:
         context = RequestContext(stats=stats)
         scope["context"], scope["runtime"] = context, runtime
         if scope["path"] not in _UNRECORDED:
-            context.resources.callback(self._observer.record, context)
+            self._observer.watch(context, headers.get(b"traceparent", b"").decode("latin-1"))
 
         def send_with_headers(message: Message) -> Awaitable[None]:
             if message["type"] in _STARTS:
@@ -55,6 +55,7 @@ class RequestContextMiddleware:
 
         try:
             context.caller = runtime.authenticator.caller(scope["path"], headers)
+            stats.end_user = runtime.authenticator.end_user(headers)
             await self._app(scope, receive, send_with_headers)
         except ClientDisconnect:
             pass
@@ -62,7 +63,7 @@ class RequestContextMiddleware:
             # Only the server's shutdown cancels a request.
             failure = as_gateway_error(error) if isinstance(error, Exception) else ShuttingDown()
             if stats.status == _NO_REPLY_YET:
-                stats.error = failure.code
+                stats.error = failure
                 await _error_response(failure, scope["path"], runtime, context)(scope, receive, send_with_headers)
         finally:
             stats.route = getattr(scope.get("route"), "path", "")
@@ -89,7 +90,7 @@ def _new_stats(scope: Scope, headers: dict[bytes, bytes]) -> RequestStats:
     return RequestStats(
         given.decode() if given and _REQUEST_ID.fullmatch(given) else new_id("req"),
         method=method if method in _METHODS else "_OTHER",
-        traceparent=headers.get(b"traceparent", b"").decode("latin-1"),
+        path=scope["path"],
     )
 
 

@@ -79,7 +79,7 @@ class EventStream(EventSourceResponse):
             await self._send(message)
 
     def _failure(self, error: GatewayError) -> bytes:
-        self._stats.error, self._has_ended = error.code, True
+        self._stats.error, self._has_ended = error, True
         return self._reply.failure(error)
 
 

@@ -141,15 +141,13 @@ class Session:
         """Returns the request for a successor, if steering input came in and needs no tool's result first."""
         steers = self._steering.take(request.previous_response_id)
         request.input = [*(item for steer in steers for item in steer.items), *as_items(request.input)]
-        stats = RequestStats(
-            new_id("req"), "WEBSOCKET", "/v1/responses", self._socket.headers.get("traceparent"), status=200
-        )
+        stats = RequestStats(new_id("req"), "WEBSOCKET", "/v1/responses", status=200)
         context = RequestContext(stats=stats)
-        context.resources.callback(self._observer.record, context)
+        self._observer.watch(context, self._socket.headers.get("traceparent"))
         try:
             reply = await self._respond(lane, request, context)
         except GatewayError as error:
-            stats.status, stats.error = error.status, error.code
+            stats.status, stats.error = error.status, error
             await self._send(lane, [steer.failure("successor_creation_failed", error.message) for steer in steers])
             raise
         finally:
@@ -170,7 +168,9 @@ class Session:
 
     async def _respond(self, lane: Lane, request: _Create, context: RequestContext) -> ResponsesReply:
         runtime = self._runtime()
-        context.caller = runtime.authenticator.caller(self._socket.url.path, dict(self._socket.headers.raw))
+        headers = dict(self._socket.headers.raw)
+        context.caller = runtime.authenticator.caller(self._socket.url.path, headers)
+        context.stats.end_user = runtime.authenticator.end_user(headers)
         if request.background:
             raise Unsupported("'background' is not supported on a WebSocket.", param="background")
         parent = next(

@@ -103,5 +103,5 @@ class ResponseJob(Struct, Generic[EventT]):
 
     def fail(self, error: Exception) -> None:
         failure = as_gateway_error(error)
-        self.context.stats.error = failure.code
+        self.context.stats.error = failure
         self.writer.abandon(failure)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -12,6 +13,7 @@ from gateway.core.context import RequestContext
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import InvalidRequest, QueueFull, ShuttingDown
 from gateway.engines.batching import LoadGauge
+from gateway.limits.budget import MonthlyBudgets
 from gateway.limits.quota import Quota, TokenAccount
 
 # Another worker can't wake this one when a slot comes free.
@@ -21,10 +23,17 @@ _POLL_SECONDS = 0.02
 class Admission:
     """Gives each reply that is generated one of the gateway's slots. Requests that find none free wait in line."""
 
-    def __init__(self, settings: Settings, counters: SharedCounters, load: LoadGauge | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        counters: SharedCounters,
+        load: LoadGauge | None = None,
+        budgets: MonthlyBudgets | None = None,
+    ) -> None:
         self._load = load or LoadGauge()
         self.set_limits(settings)
         self._counters = counters
+        self._budgets = budgets
         self._quotas: dict[tuple[str, KeyLimits], Quota] = {}
         self.running = counters.counter("running")
         self.queued = counters.counter("queued")
@@ -56,6 +65,8 @@ class Admission:
         """What the request takes is among its resources, and so is given back when it ends."""
         if slots > self._slots:
             raise InvalidRequest(f"This gateway runs at most {self._slots} replies at once.", param="n")
+        if slots and self._budgets and context.caller.tokens_per_month:
+            await self._budgets.check(context, context.caller.tokens_per_month)
         if self.refuses_requests:
             raise ShuttingDown()
         quota = self.quota_of(context.caller)
@@ -63,7 +74,11 @@ class Admission:
         granted = asyncio.get_running_loop().create_future()
         context.resources.enter_context(self._holding(slots, granted))
         if slots and (self._line or not self._take(slots)):
-            await self._wait_in_line(slots, granted)
+            joined_at = time.monotonic()
+            try:
+                await self._wait_in_line(slots, granted)
+            finally:
+                context.stats.seconds_in_queue = time.monotonic() - joined_at
         else:
             granted.set_result(None)
         return account

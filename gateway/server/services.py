@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import resource
 import socket
 import tempfile
@@ -22,6 +21,7 @@ from gateway.http.keys import Keys
 from gateway.http.runtime import Runtime
 from gateway.jobs.responses import RunningResponses
 from gateway.limits.admission import Admission
+from gateway.limits.budget import MonthlyBudgets
 from gateway.routing.catalog import Catalog, Model
 from gateway.routing.fleet import Fleet
 from gateway.server.listener import BACKLOG
@@ -62,10 +62,10 @@ class Services:
             demo = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=BACKLOG))
             engine = settings.engine_at(f"http://127.0.0.1:{demo.getsockname()[1]}")
             self.own_engine = partial(serve_demo, demo)
-        self.store = Store(settings, lambda cause, calls: self.metrics.count_store_drops(cause, calls))
+        self.store = Store(settings, lambda cause, amount: self.metrics.count_store_failure(cause, amount))
         load_gauge = LoadGauge()
         self.fleet = Fleet(settings, self.counters, engine, load_gauge=load_gauge)
-        self.admission = Admission(settings, self.counters, load_gauge)
+        self.admission = Admission(settings, self.counters, load_gauge, MonthlyBudgets(self.store.usage))
         self.running = RunningResponses(self.store.responses, self.store.events)
         # It owns the caches of prompts, grammars and schemas, which each runtime gets.
         self._turns = TurnService(settings, self.store.calls, {})
@@ -75,7 +75,6 @@ class Services:
         folder = None
         if settings.workers > 1:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="harmony-gateway-"))
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         gauges = Gauges(
             lambda: self._catalog.engine_states(), self.admission.running.total, self.admission.queued.total
         )

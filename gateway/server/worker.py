@@ -106,7 +106,10 @@ async def work(services: Services, listener: Listener, beside: Sequence[Job] = (
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(services.aclose)
         stack.callback(store.database.close)
-        observer = Observer(services.metrics, quiet=settings.quiet, traces=services.traces)
+        stack.push_async_callback(store.flush)
+        observer = Observer(
+            services.metrics, [store.usage.add, store.captures.add], quiet=settings.quiet, traces=services.traces
+        )
         stack.callback(observer.close)
         app = create_app(services.runtime, store, services.running, services.admission, observer, settings.cors_origin)
         worker = _Worker(services, listener, HttpServer(app, services.settings))

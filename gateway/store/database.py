@@ -49,7 +49,8 @@ async def retry_during_outage(attempt: Callable[[], Awaitable[T]]) -> T:
 class Database:
     """One SQLite file or PostgreSQL database. It is opened and migrated at first use, or else at the next."""
 
-    def __init__(self, location: Path | str, cipher: Cipher) -> None:
+    def __init__(self, location: Path | str, cipher: Cipher, *, may_migrate: bool = True) -> None:
+        self._may_migrate = may_migrate
         self._has_log_file = isinstance(location, Path)
         self._cipher = cipher
         self._engine = drivers.create_engine(location, _READERS + 1)
@@ -132,6 +133,8 @@ class Database:
         with self._opening, self._engine.connect() as connection:
             # Asking first takes no lock, so a store that is locked or read-only can still be read.
             if (found := _format_of(connection)) != FORMAT:
+                if not self._may_migrate:
+                    raise StoreUnavailable(f"its format is {found}, not {FORMAT}; use the release that serves from it")
                 connection.rollback()
                 _in_transaction(connection, lambda each: self._migrate(each, found))
             self._is_open = True

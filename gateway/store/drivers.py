@@ -54,6 +54,11 @@ def insert_if_absent(connection: Connection, table: Table, rows: list[dict[str, 
         connection.execute(_insert_if_absent(table, _is_sqlite(connection)), rows)
 
 
+def add_to_rows(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+    """Inserts rows. Where one exists, its numbers outside the primary key grow by the new row's."""
+    connection.execute(_insert_or_add(table, _is_sqlite(connection)), rows)
+
+
 def json_object_rows(connection: Connection, parameter: str) -> sqlalchemy.TableValuedAlias:
     """A table with the `key` and `value` of each member of the JSON object in a text parameter."""
     text = bindparam(parameter, type_=Text)
@@ -73,6 +78,13 @@ def empty_sqlite_log(connection: Connection) -> bool:
 @functools.cache
 def _insert_if_absent(table: Table, is_sqlite: bool) -> Insert:
     return (sqlite.insert(table) if is_sqlite else postgresql.insert(table)).on_conflict_do_nothing()
+
+
+@functools.cache
+def _insert_or_add(table: Table, is_sqlite: bool) -> Insert:
+    insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+    sums = {column.key: column + insert.excluded[column.key] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
 
 
 def _is_sqlite(connection: Connection) -> bool:

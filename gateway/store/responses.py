@@ -17,7 +17,7 @@ from gateway.store.encryption import Cipher
 from gateway.store.events import EventRun
 from gateway.store.items import Json, PageRequest
 from gateway.store.sql import has_id, in_batches
-from gateway.store.tables import call_records, conversations, event_runs, list_items, responses
+from gateway.store.tables import call_records, captures, conversations, event_runs, list_items, responses
 
 RUNNING = "in_progress"
 DIED = {"code": "server_error", "message": "The gateway process that ran this response ended before it was complete."}
@@ -200,7 +200,7 @@ class Responses:
 def remove(connection: Connection, ids: Sequence[str]) -> None:
     """Deletes responses with all that they hold."""
     # The response goes first: that waits for a write that is still adding to it.
-    for column in (responses.c.id, event_runs.c.response_id, call_records.c.response_id):
+    for column in (responses.c.id, event_runs.c.response_id, call_records.c.response_id, captures.c.reply_id):
         connection.execute(column.table.delete().where(column.in_(ids)))
     items.delete(connection, list_items.c.holder_id.in_(ids))
 

@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Date,
     Double,
     ForeignKey,
     Index,
@@ -15,7 +16,7 @@ from sqlalchemy import (
 )
 
 # The revision of the last migration.
-FORMAT = "0002"
+FORMAT = "0003"
 
 metadata = MetaData()
 
@@ -89,4 +90,48 @@ call_records = Table(
     Column("expires_at", Double, nullable=False, index=True),
     # Only for a result whose item is stored. It then lasts as long as some list holds that item.
     Column("item_id", Text, index=True),
+)
+
+USAGE_COUNTS = ("requests", "errors", "input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens")
+
+# Days are UTC's. A text is empty where the request had no such thing.
+daily_usage = Table(
+    "daily_usage",
+    metadata,
+    Column("day", Date, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("end_user", Text, key="user", primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("team", Text, primary_key=True),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+)
+
+# Input and output together, so that checking a budget reads one row. A month is given by its first day.
+monthly_tokens = Table(
+    "monthly_tokens",
+    metadata,
+    Column("month", Date, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("tokens", BigInteger, nullable=False),
+)
+
+# The last group of usage that each worker has written, so that a group which is sent again is not counted again.
+usage_writers = Table(
+    "usage_writers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("last_group", BigInteger, nullable=False),
+    Column("written_at", Double, nullable=False),
+)
+
+captures = Table(
+    "captures",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("request_id", Text, nullable=False, index=True),
+    Column("reply_id", Text, index=True),
+    Column("owner", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("ciphertext", LargeBinary, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
 )

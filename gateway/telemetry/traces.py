@@ -18,24 +18,31 @@ _FINISH_REASONS = {"stop": "stop", "calls": "tool_call", "length": "length"}
 
 
 class Traces:
+    """Exports a span for each request, and one for each tool that it ran."""
+
     def __init__(self) -> None:
         is_named = "OTEL_SERVICE_NAME" in os.environ or SERVICE_NAME in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
         self._provider = TracerProvider(resource=Resource.create({} if is_named else {SERVICE_NAME: "harmony-gateway"}))
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("gateway")
 
-    def trace(self, stats: RequestStats, key: str, usage: Usage) -> None:
-        """Spans are written afterwards, so that no token pays for them."""
+    def start(self, stats: RequestStats) -> None:
+        """The engine is then sent a `traceparent` that names this span."""
+        propagator, headers = TraceContextTextMapPropagator(), {"traceparent": stats.traceparent or ""}
+        stats.span = self._tracer.start_span(stats.method, propagator.extract(headers), SpanKind.SERVER)
+        propagator.inject(headers, set_span_in_context(stats.span))
+        stats.traceparent = headers["traceparent"] or None
+
+    def end(self, stats: RequestStats, key: str, usage: Usage) -> None:
+        """The span is filled in afterwards, so that no token pays for it."""
         epoch = time.time() - time.monotonic()
 
         def at(moment: float) -> int:
             return int((epoch + moment) * 1e9)
 
-        parent = TraceContextTextMapPropagator().extract({"traceparent": stats.traceparent or ""})
-        name = f"chat {stats.model}" if stats.turns else f"{stats.method} {stats.route}"
-        span = self._tracer.start_span(
-            name, parent, SpanKind.SERVER, _attributes(stats, key, usage), None, at(stats.started)
-        )
+        span = stats.span
+        span.update_name(f"chat {stats.model}" if stats.turns else f"{stats.method} {stats.route}")
+        span.set_attributes(_attributes(stats, key, usage))
         if stats.error and (stats.turns or stats.status >= 500):
             span.set_status(StatusCode.ERROR)
         for run in stats.tool_runs:
@@ -57,7 +64,7 @@ def _attributes(stats: RequestStats, key: str, usage: Usage) -> dict[str, Any]:
         "http.request.method": stats.method,
         "http.route": stats.route,
         "http.response.status_code": stats.status,
-        "error.type": stats.error,
+        "error.type": stats.error_code,
         "harmony_gateway.request_id": stats.id,
         "harmony_gateway.key": key or None,
     }
@@ -71,6 +78,7 @@ def _attributes(stats: RequestStats, key: str, usage: Usage) -> dict[str, Any]:
             "gen_ai.request.temperature": sampling.temperature,
             "gen_ai.request.top_p": sampling.top_p,
             "gen_ai.request.seed": sampling.seed,
+            "gen_ai.response.id": stats.reply_id,
             "gen_ai.response.model": stats.model,
             "gen_ai.response.finish_reasons": [_FINISH_REASONS[turn.finish] for turn in stats.turns if turn.finish],
             "gen_ai.response.time_to_first_chunk": stats.first_token and stats.first_token - stats.started,

@@ -72,7 +72,7 @@ class TurnRunner:
         state, failover = TurnState(plan, seed_offset), self._new_failover(live=live)
         validator = plan.constraints and OutputValidator(plan.constraints, self._checker, state.output, context.stats)
         keeper = ReasoningKeeper(self._store, context.caller.owner, plan.options, state.output)
-        context.stats.turns.append(stats := TurnStats(plan.options, state.usage, state.log, state.repairs))
+        context.stats.turns.append(stats := TurnStats(plan.prompt, plan.options, state.usage, state.log, state.repairs))
         context.meter.watch(self, state.usage)
         while True:
             match step := state.next_step():

@@ -111,7 +111,7 @@ def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
         assert all(text in engine.prompt() for text in ("The seed", "The root", "The middle"))
         assert b"A dead branch" not in site.contents()
         expire()
-    assert [site.count(table) for table in tables.metadata.sorted_tables] == [0] * 6
+    assert site.holds_only_usage()
 
 
 def test_the_gateway_purges_by_itself(engine, tmp_path):

@@ -38,7 +38,8 @@ def load_sample(site, folder):
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as sample:
         revision = sample.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
         for table in create_format(site, revision).sorted_tables:
-            site.execute(table.insert().values([dict(row) for row in sample.execute(table.select()).mappings()]))
+            if rows := [dict(row) for row in sample.execute(table.select()).mappings()]:
+                site.execute(table.insert().values(rows))
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -55,7 +56,7 @@ def test_a_store_of_each_released_format_opens_whole(new_site, engine, folder):
             gateway.sdk.responses.delete(response_id)
         for (conversation_id,) in site.execute(sqlalchemy.select(tables.conversations.c.id)):
             gateway.sdk.conversations.delete(conversation_id)
-    assert not any(site.count(table) for table in tables.metadata.sorted_tables)
+    assert site.holds_only_usage()
     assert b"The seed" not in site.contents()
 
 

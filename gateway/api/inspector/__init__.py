@@ -1,4 +1,4 @@
-"""Shows a caller what the model sees and says: two routes, and a page that uses them."""
+"""Shows a caller what the model sees and says: three routes, and a page that uses them."""
 
 from importlib import resources
 

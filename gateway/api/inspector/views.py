@@ -16,6 +16,7 @@ from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.stats import RequestStats
 from gateway.core.token_ids import PackedIds
+from gateway.store.captures import Capture
 from gateway.turn.inspection import shown_output, shown_prompt
 
 
@@ -32,7 +33,7 @@ async def rendered(
 
 
 async def inspected(reply: ChatReply, stats: RequestStats) -> AsyncGenerator[bytes]:
-    """Nothing is kept: a turn is shown only on the connection that asked for it."""
+    """Streams a Chat reply between its prompt and its raw output."""
     planned_at = time.monotonic()
     yield sse.named_event("prompt", await asyncio.to_thread(shown_prompt, reply.prompt))
     try:
@@ -41,7 +42,7 @@ async def inspected(reply: ChatReply, stats: RequestStats) -> AsyncGenerator[byt
                 yield chunk
     except GatewayError as error:
         # The output of a failed turn is the one most worth seeing.
-        stats.error = error.code
+        stats.error = error
         yield reply.failure(error)
     turn = stats.turns[0]
     moments = {"render_ms": planned_at, "first_token_ms": stats.first_token, "total_ms": time.monotonic()}
@@ -50,3 +51,16 @@ async def inspected(reply: ChatReply, stats: RequestStats) -> AsyncGenerator[byt
     yield sse.named_event(
         "output", output | {"timings": timings, "usage": turn.usage, "restored_reasoning": stats.restored}
     )
+
+
+def shown_capture(capture: Capture, turn_index: int) -> Json:
+    """Shows one of the request's turns. A request that was refused has none, and so no prompt and no output."""
+    if turn_index >= max(1, len(capture.turns)):
+        raise InvalidRequest(f"The request has {len(capture.turns)} turns, counted from 0.", param="turn")
+    facts = ("request_id", "reply_id", "time", "key", "model", "status", "error")
+    shown = {name: getattr(capture, name) for name in facts} | {"turns": len(capture.turns)}
+    if not capture.turns:
+        return shown | {"prompt": None, "output": None}
+    turn = capture.turns[turn_index]
+    output = shown_output(turn.output, turn.repairs) | {"usage": turn.usage}
+    return shown | {"prompt": shown_prompt(capture.prompts[turn.prompt]), "output": output}

@@ -10,6 +10,7 @@ from gateway.api.messages.arguments import input_of
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.writer import BlockDelta, MessageStyle, MessageWriter, StreamEvent, empty_message, ending_of
 from gateway.core.errors import GatewayError
+from gateway.core.object_ids import new_id
 from gateway.core.output import Output
 from gateway.core.tasks import PrefetchedStream
 from gateway.turn.runner import Turns
@@ -19,6 +20,7 @@ class MessagesReply:
     """Writes a turn as one message of content blocks."""
 
     def __init__(self, style: MessageStyle, turns: Turns) -> None:
+        self.id = new_id("msg")
         self._style = style
         self._turns = turns
 
@@ -26,7 +28,7 @@ class MessagesReply:
         output = Output(await self._turns.whole())
         stop, usage = ending_of(output.finished, self._style)
         return (
-            empty_message(self._style)
+            empty_message(self.id, self._style)
             | stop
             | self._style.edits
             | {"content": list(self._blocks(output)), "usage": usage}
@@ -44,7 +46,7 @@ class MessagesReply:
     async def _chunks(self) -> AsyncGenerator[bytes]:
         writer = MessageWriter(self._style)
         # It waits for the engine's first read, so that an early failure has its own status.
-        opening = _framed({"type": "message_start", "message": empty_message(self._style)})
+        opening = _framed({"type": "message_start", "message": empty_message(self.id, self._style)})
         async with aclosing(self._turns.stream()) as turn:
             async for events in turn:
                 yield opening + b"".join(map(_framed, writer.write(events)))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from gateway.api.body import HistoryModel, Lenient, RequestModel
-from gateway.api.fields import Budget, EffortName, GenerationRequest, Json, StopStrings
+from gateway.api.fields import Budget, EffortName, GenerationRequest, Json, StopStrings, user_named
 from gateway.core import bounds
 
 
@@ -137,3 +137,8 @@ class MessagesRequest(GenerationRequest):
     context_management: ContextEdits | None = None
     thread: Json | None = None
     """Refused, in the way that makes the SDK's tool runner send whole conversations."""
+    metadata: Any = None
+    """Its `user_id` names the end user."""
+
+    def end_user(self) -> str | None:
+        return user_named(self.metadata.get("user_id")) if isinstance(self.metadata, dict) else super().end_user()

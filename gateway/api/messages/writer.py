@@ -7,7 +7,6 @@ from msgspec import Struct
 from gateway.api.fields import Json
 from gateway.api.messages.signatures import Signer
 from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
-from gateway.core.object_ids import new_id
 
 # "encrypted" gives thinking blocks that hold only a signature.
 ThinkingDisplay = Literal["shown", "encrypted", "absent"]
@@ -131,10 +130,10 @@ class MessageWriter:
         ]
 
 
-def empty_message(style: MessageStyle) -> Json:
+def empty_message(message_id: str, style: MessageStyle) -> Json:
     """What the engine had cached is known only at the end, whose usage replaces this one."""
     return {
-        "id": new_id("msg"),
+        "id": message_id,
         "type": "message",
         "role": "assistant",
         "model": style.model,

@@ -43,6 +43,8 @@ def _create(dialect_name: str) -> Endpoint:
     async def create(request: Request) -> Response:
         runtime, context = runtime_of(request), context_of(request)
         dialect = runtime.dialects[dialect_name]
+        # Already here, so that a body which is refused counts among the key's errors.
+        context.stats.is_generation = True
         body = await read_body(request, dialect.request_type)
         with while_connected(request):
             reply = await runtime.pipeline.start(dialect, body, context)

@@ -1,8 +1,9 @@
 """`/v1/harmony`, and the page at `/`."""
 
-from typing import cast
+import asyncio
+from typing import Annotated, cast
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -10,13 +11,15 @@ from gateway.api.chat.dialect import ChatDialect
 from gateway.api.chat.request import ChatRequest
 from gateway.api.inspector import PAGE_FILES
 from gateway.api.inspector.dialects import AnyRequest
-from gateway.api.inspector.views import inspected, rendered
+from gateway.api.inspector.views import inspected, rendered, shown_capture
 from gateway.core.errors import InvalidRequest
 from gateway.core.tasks import PrefetchedStream
 from gateway.http.middleware import context_of, runtime_of
 from gateway.http.replies import EventStream, json_response
 from gateway.http.requests import documented_body, read_body, read_bytes, while_connected
+from gateway.store.captures import Captures
 
+_Index = Annotated[int, Query(ge=0, lt=2**31)]
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _PAGE_HEADERS = {
     "content-security-policy": (
@@ -28,7 +31,7 @@ _PAGE_HEADERS = {
 }
 
 
-def routes() -> APIRouter:
+def routes(captures: Captures) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/harmony/render", openapi_extra=documented_body(AnyRequest))
@@ -46,6 +49,13 @@ def routes() -> APIRouter:
         with while_connected(request):
             reply = await runtime.pipeline.start(cast(ChatDialect, runtime.dialects[ChatDialect.name]), body, context)
         return EventStream(PrefetchedStream(inspected(reply, context.stats)), reply, context.stats)
+
+    @router.get("/v1/harmony/capture")
+    async def read_capture(request: Request, id: str, match: _Index = 0, turn: _Index = 0) -> Response:
+        """What was kept of the request or reply with this id. Of several with one id, `match` 0 is the newest."""
+        capture, matches = await captures.find(context_of(request).caller, id.strip(), match)
+        shown = await asyncio.to_thread(shown_capture, capture, turn)
+        return json_response({"matches": matches, **shown}, headers={"cache-control": "no-store"})
 
     async def page_file(request: Request) -> Response:
         file = PAGE_FILES[request.scope["path"]]

@@ -85,14 +85,14 @@ class StoredReply:
     def __init__(
         self, responses: Responses, running: RunningResponses, owner: str, response_id: str, first: int
     ) -> None:
+        self.id = response_id
         self._responses = responses
         self._running = running
         self._owner = owner
-        self._id = response_id
         self._number = first
 
     async def whole(self) -> Json:
-        return await self._responses.get(self._owner, self._id)
+        return await self._responses.get(self._owner, self.id)
 
     async def stream(self) -> PrefetchedStream[bytes]:
         return await PrefetchedStream(self._chunks()).started(None)
@@ -104,7 +104,7 @@ class StoredReply:
         return sse.COMMENT
 
     async def _chunks(self) -> AsyncGenerator[bytes]:
-        async with aclosing(self._running.follow(self._owner, self._id, self._number)) as steps:
+        async with aclosing(self._running.follow(self._owner, self.id, self._number)) as steps:
             async for step in steps:
                 match step:
                     case LiveEvents(events):
