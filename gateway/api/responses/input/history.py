@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.api import attachments
 from gateway.api.responses.shapes import items as wire
-from gateway.api.responses.shapes.base import Unknown
+from gateway.api.responses.shapes.base import Unknown, of_type
 from gateway.api.responses.tools import approvals, client_tools, hosted_items
 from gateway.api.responses.tools.toolset import names_in, qualified
 from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, Summary, UserText
@@ -30,11 +30,11 @@ def conversation_items(
     items: Sequence[wire.AnyItem], kept: Mapping[str, KeptCall], approved: Collection[str], cipher: Cipher, owner: str
 ) -> list[Item]:
     """`approved` has the approval requests whose calls are about to run. The turn adds those itself."""
-    answered = {item.call_id for item in items if isinstance(item, wire.ResultItem)}
+    answered = {item.call_id for item in of_type(items, wire.CallOutput, wire.ShellOutput, wire.SearchOutput)}
     not_run = approvals.calls_not_run(items, approved)
-    summary_at, summary = _last_summary(items, cipher, owner)
+    last_summary, summary = _last_summary(items, cipher, owner)
     shown: list[Item] = []
-    for at, item in enumerate(items):
+    for item in items:
         match item:
             case wire.FunctionCall() | wire.CustomCall() | wire.ShellCall() | wire.PatchCall() | wire.SearchCall():
                 # Half a call that nobody ran would show the model a broken one as its own habit.
@@ -58,9 +58,9 @@ def conversation_items(
             case wire.ApprovalRequest():
                 shown += hosted_items.replayed(not_run.pop(item.id), kept) if item.id in not_run else ()
             case wire.Compaction():
-                if summary and at == summary_at:
-                    shown = apply_summary(shown, summary)
-                elif item.encrypted_content and at > summary_at:
+                if summary and item is last_summary:
+                    shown, summary = apply_summary(shown, summary), None
+                elif item.encrypted_content and not summary:
                     shown.append(UserText(_LOST_SUMMARY, is_summary=True))
             case Unknown():
                 shown += _unknown_item(item)
@@ -73,12 +73,12 @@ def conversation_items(
     return shown
 
 
-def _last_summary(items: Sequence[wire.AnyItem], cipher: Cipher, owner: str) -> tuple[int, Summary | None]:
-    """Returns the last summary that can be read, which stands for the earlier ones too, and its place."""
-    for at, item in reversed(list(enumerate(items))):
-        if isinstance(item, wire.Compaction) and (text := cipher.text_in(item.encrypted_content, COMPACTION, owner)):
-            return at, msgspec.json.decode(text, type=Summary)
-    return -1, None
+def _last_summary(items: Sequence[wire.AnyItem], cipher: Cipher, owner: str) -> tuple[object, Summary | None]:
+    """Returns the last compaction item that can be read, which stands for the earlier ones too, and its summary."""
+    for item in reversed(of_type(items, wire.Compaction)):
+        if text := cipher.text_in(item.encrypted_content, COMPACTION, owner):
+            return item, msgspec.json.decode(text, type=Summary)
+    return None, None
 
 
 def _message(message: wire.Message) -> list[Item]:

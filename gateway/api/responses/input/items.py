@@ -8,7 +8,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from gateway.api.body import check_size, count_values
 from gateway.api.fields import Json
-from gateway.api.responses.shapes.base import Unknown
+from gateway.api.responses.shapes.base import Unknown, of_type
 from gateway.api.responses.shapes.items import (
     AdditionalTools,
     AnyItem,
@@ -66,7 +66,7 @@ def from_store(items: list[Json]) -> list[AnyItem]:
 
 async def resolved(items: list[AnyItem], store: Store, owner: str, *, is_history: bool) -> list[AnyItem]:
     """Puts the stored item in place of each reference. In a history, an item that has gone becomes a note."""
-    references = [item.id or "" for item in items if isinstance(item, ItemReference)]
+    references = [item.id or "" for item in of_type(items, ItemReference)]
     if not references:
         return items
     found = await store.responses.find_items(owner, set(references))

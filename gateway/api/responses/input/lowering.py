@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gateway.api.body import missing
 from gateway.api.fields import EFFORTS, Json, answer_schema
 from gateway.api.formats import answer_format
+from gateway.api.responses.shapes.base import of_type
 from gateway.api.responses.shapes.items import (
     AnyItem,
     Compaction,
@@ -37,7 +38,7 @@ def check(request: ResponsesRequest) -> None:
 
 def asks_for_compaction(inputs: Sequence[AnyItem]) -> bool:
     """A trigger that a summary follows is only history."""
-    marks = [item for item in inputs if isinstance(item, (Compaction, CompactionTrigger))]
+    marks = of_type(inputs, Compaction, CompactionTrigger)
     return bool(marks) and isinstance(marks[-1], CompactionTrigger)
 
 
@@ -46,11 +47,10 @@ def conversation_of(
 ) -> Conversation:
     reasoning, text = request.reasoning or _NO_REASONING, request.text or _PLAIN_TEXT
     effort, text_format = EFFORTS.get(reasoning.effort or ""), text.format
-    for update in history:
-        if isinstance(update, ConfigurationUpdate):
-            # Codex passes on any name for an effort.
-            effort = EFFORTS.get((update.reasoning and update.reasoning.effort) or "", effort)
-            text_format = (update.text and update.text.format) or text_format
+    for update in of_type(history, ConfigurationUpdate):
+        # Codex passes on any name for an effort.
+        effort = EFFORTS.get((update.reasoning and update.reasoning.effort) or "", effort)
+        text_format = (update.text and update.text.format) or text_format
     return Conversation(
         items=[*map(Instruction, filter(None, [request.instructions, *toolset.notes])), *items],
         tools=toolset.offered(),

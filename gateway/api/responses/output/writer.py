@@ -64,6 +64,8 @@ class ResponseWriter:
         # What the open item's events share: its id, its place in the output, and its part's place in it.
         self._place: tuple[str | None, int, int | None] = (None, 0, None)
         self._delta_type = ""
+        # Only a message's deltas have the field, and they have it always.
+        self._no_logprobs: list[msgspec.Raw] | None = None
         self._citations: Citations | None = None
 
     @property
@@ -93,11 +95,13 @@ class ResponseWriter:
         while self._listings:
             self._write_listing(self._listings.pop(0))
         for event in events:
+            if type(event) is Text and self._citations is None:
+                # Nearly every event is one of these, and `match` takes longer to see it than to write it.
+                self._write(event)
+                continue
             match event:
-                case Text() if self._citations:
-                    self._write_with_citations(event, self._citations)
                 case Text():
-                    self._write(event)
+                    self._write_with_citations(event)
                 case Opened():
                     self._close("completed")
                     self._begin(event)
@@ -143,6 +147,7 @@ class ResponseWriter:
             return
         self._announce(item)
         self._delta_type = self._streams[item.type][0] + ".delta"
+        self._no_logprobs = [] if isinstance(item, Message) else None
         if isinstance(item, _WITH_PARTS):
             part = text_part(self._open)
             self._out.append(PartEvent("response.content_part.added", self.next_number(), *self._place, part=part))
@@ -153,16 +158,17 @@ class ResponseWriter:
         message = self._open
         assert message is not None
         message.pieces.append(text.text)
-        if message.item is not None:
-            logprobs: list[msgspec.Raw] | None = None
-            if type(message.item) is Message:
-                logprobs = encoded_entries(text.logprobs) if text.logprobs else []
-                message.logprobs += logprobs
-            self._out.append(DeltaEvent(self._delta_type, next(self._numbers), *self._place, text.text, logprobs))
+        if message.item is None:
+            return
+        logprobs = self._no_logprobs
+        if text.logprobs and logprobs is not None:
+            message.logprobs += (logprobs := encoded_entries(text.logprobs))
+        item_id, index, part = self._place
+        self._out.append(DeltaEvent(self._delta_type, next(self._numbers), item_id, index, part, text.text, logprobs))
 
-    def _write_with_citations(self, text: Text, citations: Citations) -> None:
-        assert self._open is not None
-        shown, annotations = citations.take(text.text)
+    def _write_with_citations(self, text: Text) -> None:
+        assert self._open is not None and self._citations is not None
+        shown, annotations = self._citations.take(text.text)
         if shown or text.logprobs:
             self._write(Text(text.kind, shown, text.logprobs))
         for annotation in annotations:

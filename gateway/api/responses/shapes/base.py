@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
@@ -36,6 +37,11 @@ class Unknown(dict[str, Any]):
     @property
     def type(self) -> str:
         return str(self.get("type"))[:100]
+
+
+def of_type(values: Iterable[object], *shapes: type[T]) -> list[T]:
+    """Returns the values of exactly these types, several times faster than `isinstance` would find them."""
+    return [value for value in values if type(value) in shapes]  # type: ignore[misc]
 
 
 def written_null() -> Any:

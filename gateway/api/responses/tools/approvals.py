@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
+from gateway.api.responses.shapes.base import of_type
 from gateway.api.responses.shapes.items import (
     AnyItem,
     ApprovalRequest,
@@ -46,6 +47,8 @@ def calls_to_run(items: Sequence[AnyItem], toolset: Toolset, cipher: Cipher, own
     An approval that can't be honoured is refused while it ends the history. Once the user has written on, its call is
     only left undone, so that the thread lives.
     """
+    if not of_type(items, ApprovalResponse):
+        return {}
     fresh: dict[str, ApprovalResponse] = {}
     # Those that no user message follows.
     last: set[str] = set()
@@ -97,11 +100,11 @@ def _refusal(request_id: str, problem: str) -> InvalidRequest:
 
 def calls_not_run(items: Sequence[AnyItem], running: Collection[str]) -> dict[str | None, McpCall]:
     """Returns a failed call that tells the model why, for each request that has no call and gets none now."""
-    requests = [item for item in items if isinstance(item, ApprovalRequest)]
+    requests = of_type(items, ApprovalRequest)
     if not requests:
         return {}
-    called = {item.approval_request_id for item in items if isinstance(item, McpCall)}.union(running)
-    responses = {item.approval_request_id: item for item in items if isinstance(item, ApprovalResponse)}
+    called = {item.approval_request_id for item in of_type(items, McpCall)}.union(running)
+    responses = {item.approval_request_id: item for item in of_type(items, ApprovalResponse)}
     return {
         request.id: McpCall(
             "mcp_call",

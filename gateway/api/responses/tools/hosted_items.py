@@ -7,7 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.api.fields import Json
-from gateway.api.responses.shapes.items import AnyItem, CodeCall, HostedCall, McpCall, McpListing, WebSearchCall
+from gateway.api.responses.shapes.base import of_type
+from gateway.api.responses.shapes.items import (
+    AnyItem,
+    CodeCall,
+    HostedCall,
+    KnownItem,
+    McpCall,
+    McpListing,
+    WebSearchCall,
+)
 from gateway.api.responses.shapes.tools import CodeInterpreterTool
 from gateway.api.responses.tools.browsing import Pages
 from gateway.api.responses.tools.hosted import Offer, mcp_name
@@ -60,13 +69,13 @@ def _thread(items: Sequence[AnyItem], offers: Sequence[Offer], kept: Mapping[str
     return ""
 
 
-def call_id_of(item: HostedCall) -> str:
+def call_id_of(item: KnownItem) -> str:
     """The item's id holds the call's, by which dropped reasoning and the browser's results are found again."""
     return "call_" + (item.id or "").partition("_")[2].partition("_")[0]
 
 
 def kept_call_ids(items: Sequence[AnyItem]) -> list[str]:
-    return [call_id_of(item) for item in items if isinstance(item, (WebSearchCall, McpCall))]
+    return [call_id_of(item) for item in of_type(items, WebSearchCall, McpCall)]
 
 
 def replayed(item: HostedCall, kept: Mapping[str, KeptCall]) -> Iterator[Item]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.api.fields import packed
-from gateway.api.responses.shapes.base import Unknown
+from gateway.api.responses.shapes.base import Unknown, of_type
 from gateway.api.responses.shapes.items import AdditionalTools, AnyItem, ConfigurationUpdate, SearchOutput
 from gateway.api.responses.shapes.request import ResponsesRequest
 from gateway.api.responses.shapes.tools import (
@@ -61,19 +61,19 @@ class Toolset:
         self.offers = list(offers.values())
         self.notes = [offer.note for offer in self.offers if offer.note]
         self.echo = [echoed for at, tool in enumerate(request.tools or ()) if (echoed := _echoed(tool, offers.get(at)))]
-        changes = [item for item in items if isinstance(item, AdditionalTools | SearchOutput | ConfigurationUpdate)]
+        changes = of_type(items, AdditionalTools, SearchOutput, ConfigurationUpdate)
         added = [tool for item in changes if isinstance(item, AdditionalTools) for tool in item.tools]
         # With no search to find them by, deferred tools could never be called.
-        self._defers = any(isinstance(tool, ClientTool) and tool.execution == "client" for tool in (*self.echo, *added))
+        self._defers = any(tool.execution == "client" for tool in of_type([*self.echo, *added], ClientTool))
         for tool in self.echo:
-            for lowered, declared in _lowered(tool, self._is_deferred):
+            for lowered, declared in _lowered(tool, self._is_deferred if self._defers else None):
                 self._add(lowered, declared, replaces=False)
         for offer in self.offers:
             self._add_offer(offer, may_run=request.max_tool_calls != 0)
         for item in changes:
-            if not isinstance(item, ConfigurationUpdate):
+            if isinstance(item, AdditionalTools | SearchOutput):
                 self._add_from_history(item.tools, may_defer=isinstance(item, AdditionalTools))
-            elif item.tools:
+            elif isinstance(item, ConfigurationUpdate) and item.tools:
                 self._update(item.tools)
 
     def offered(self) -> tuple[Tool, ...]:
@@ -125,7 +125,7 @@ class Toolset:
         ]
 
     def _is_deferred(self, tool: FunctionTool | CustomTool) -> bool:
-        if not (self._defers and tool.defer_loading):
+        if not tool.defer_loading:
             return False
         choice = self._choice
         return (
@@ -152,7 +152,7 @@ class Toolset:
         for tool in tools:
             if isinstance(tool, McpTool | OtherHostedTool) and tool.type in ("mcp", "file_search"):
                 self.notes.append(f"A tool of type {tool.type} was added to this conversation, but is not available.")
-            for lowered, declared in _lowered(tool, self._is_deferred if may_defer else None):
+            for lowered, declared in _lowered(tool, self._is_deferred if may_defer and self._defers else None):
                 if lowered.name in self._declared or len(self._declared) < bounds.TOOLS:
                     with contextlib.suppress(InvalidRequest):
                         self._add(lowered, declared, replaces=True)
