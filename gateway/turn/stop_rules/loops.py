@@ -25,9 +25,7 @@ class ReasoningLoop(StopRule):
 
     @classmethod
     def for_turn(cls, options: TurnOptions) -> Self | None:
-        # A rule makes the engine stream, which a turn that is too short for a loop is spared.
-        has_room = options.max_tokens is None or options.max_tokens > _LOOP_TOKENS
-        return cls() if options.stop_reasoning_loops and has_room else None
+        return cls() if options.stop_reasoning_loops else None
 
     def tokens_until_check(self, parser: Parser) -> int:
         return max(1, self._due - parser.position)
