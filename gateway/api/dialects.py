@@ -7,11 +7,11 @@ from gateway.api.responses.dialect import ResponsesDialect
 from gateway.config import Settings
 from gateway.jobs.responses import RunningResponses
 from gateway.store.store import Store
-from gateway.tools.toolbox import Server
+from gateway.tools.servers import McpServer
 
 
 def all_dialects(
-    settings: Settings, store: Store, servers: dict[str, Server], running: RunningResponses
+    settings: Settings, store: Store, servers: dict[str, McpServer], running: RunningResponses
 ) -> dict[str, AnyDialect]:
     dialects: list[AnyDialect] = [
         ChatDialect(settings),

@@ -26,7 +26,7 @@ from gateway.limits.admission import Admission
 from gateway.routing.catalog import Model
 from gateway.routing.pool import Pool
 from gateway.store.store import Store
-from gateway.tools.toolbox import Server, close_all
+from gateway.tools.servers import McpServer, close_all
 from gateway.turn.service import TurnService
 
 _GPT_OSS_CONTEXT = 131072
@@ -60,7 +60,7 @@ async def render_here(raw: bytes, dialect: str | None, settings: Settings) -> An
 
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(RequestContext()) as context:
         store = Store(settings.model_copy(update={"store": Path(folder, "store")}))
-        servers = {name: Server(name, server) for name, server in settings.mcp.items()}
+        servers = {name: McpServer(name, server) for name, server in settings.mcp.items()}
         turns = TurnService(settings, None, servers)
         pipeline = Pipeline(any_model, Admission(settings, SharedCounters()), turns)
         dialects = all_dialects(settings, store, servers, RunningResponses(store.responses, store.events))

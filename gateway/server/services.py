@@ -29,7 +29,7 @@ from gateway.server.reloading import SharedSettings
 from gateway.store.store import Store
 from gateway.telemetry.metrics import Gauges, Metrics
 from gateway.telemetry.observer import traces_are_on
-from gateway.tools.toolbox import Server, close_all
+from gateway.tools.servers import McpServer, close_all
 from gateway.turn.service import TurnService
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Services:
         # It owns the caches of prompts, grammars and schemas, which each runtime gets.
         self._turns = TurnService(settings, self.store.calls, {})
         # By name and settings. Open responses may still be using one that the settings no longer have.
-        self._mcp_servers: dict[str, Server] = {}
+        self._mcp_servers: dict[str, McpServer] = {}
         self._apply(settings)
         folder = None
         if settings.workers > 1:
@@ -97,7 +97,7 @@ class Services:
     def _apply(self, settings: Settings) -> None:
         keys = Keys(settings, self.store.cipher)
         servers = {
-            name: self._mcp_servers.setdefault(name + server.model_dump_json(), Server(name, server))
+            name: self._mcp_servers.setdefault(name + server.model_dump_json(), McpServer(name, server))
             for name, server in settings.mcp.items()
         }
         pipeline = Pipeline(self._find_model, self.admission, self._turns.with_settings(settings, servers))

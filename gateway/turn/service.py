@@ -14,7 +14,7 @@ from gateway.harmony.renderer import Renderer
 from gateway.routing.catalog import Model
 from gateway.routing.route import Route
 from gateway.store.calls import CallStore
-from gateway.tools.toolbox import Server
+from gateway.tools.servers import McpServer
 from gateway.turn.affinity import affinity
 from gateway.turn.approved_calls import ApprovedTurns, options_after_approved_calls
 from gateway.turn.checks import Checker
@@ -27,7 +27,7 @@ from gateway.turn.tool_executor import ToolExecutor
 class TurnService:
     """Plans a request's turns, and gives their runner what it needs. It owns the caches that requests share."""
 
-    def __init__(self, settings: Settings, store: CallStore | None, servers: dict[str, Server]) -> None:
+    def __init__(self, settings: Settings, store: CallStore | None, servers: dict[str, McpServer]) -> None:
         self._settings = settings
         self._store = store
         self._servers = servers
@@ -36,7 +36,7 @@ class TurnService:
         self._checker = Checker()
         self._planner = Planner(settings, self._renderer, self._checker, store if settings.restore_reasoning else None)
 
-    def with_settings(self, settings: Settings, servers: dict[str, Server]) -> Self:
+    def with_settings(self, settings: Settings, servers: dict[str, McpServer]) -> Self:
         """Returns a service for reloaded settings, which shares this one's caches."""
         other = copy.copy(self)
         other._settings, other._servers = settings, servers

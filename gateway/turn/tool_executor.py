@@ -10,13 +10,13 @@ from gateway.core.conversation import Tool
 from gateway.core.events import ToolResult
 from gateway.core.stats import ToolRun
 from gateway.harmony.renderer import Renderer
-from gateway.tools.toolbox import Server, ToolSessions
+from gateway.tools.servers import McpServer, ToolSessions
 
 
 class ToolExecutor:
     """Runs one request's hosted calls, in sessions that end with the request."""
 
-    def __init__(self, servers: dict[str, Server], renderer: Renderer, context: RequestContext, thread: str) -> None:
+    def __init__(self, servers: dict[str, McpServer], renderer: Renderer, context: RequestContext, thread: str) -> None:
         self._renderer = renderer
         self._context = context
         self._sessions = ToolSessions(servers, context.caller.owner, thread)

@@ -88,8 +88,8 @@ def test_a_namespaced_tool_that_a_search_finds(codex, engine):
 @pytest.mark.parametrize("by_trigger", [True, False], ids=["trigger", "own-prompt"])
 def test_compaction_within_a_turn(codex, engine, by_trigger):
     provider = 'capabilities = { remote_compaction = "v2" }' if by_trigger else ""
-    # Reasoning long enough to pass the limit.
-    long_step = READ.replace("Read it first.", "Hm. " * 6000)
+    # Reasoning long enough to pass the limit, and no loop.
+    long_step = READ.replace("Read it first.", " ".join(map(str, range(1000, 5000))))
     summary = answer("The file has been read.")
     run_script(engine, lambda: codex("model_auto_compact_token_limit = 12000", provider), long_step, summary)
     assert long_step in engine.prompt(1) and "HELLO" in engine.prompt(1)

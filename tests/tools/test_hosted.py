@@ -11,7 +11,7 @@ from gateway.api.responses.tools.browsing import Citations, Pages
 from gateway.api.responses.tools.hosted import mcp_name
 from gateway.config.tables import McpSettings
 from gateway.harmony import tokenizer
-from gateway.tools.toolbox import Server, ToolSessions, close_all
+from gateway.tools.servers import McpServer, ToolSessions, close_all
 from harness import real_engines
 from harness.engine import Replay, Say
 from harness.gateway import HELLO, Gateway, wait_for
@@ -195,7 +195,7 @@ def test_what_goes_wrong_becomes_a_result(gateway, engine, name, arguments, stat
 def test_a_call_that_takes_too_long_becomes_a_result(servers_url):
     async def hang():
         settings = McpSettings(url=f"{servers_url}/notes", headers={"x-token": "secret"}, timeout_seconds=0.1)
-        servers = {"notes": Server("notes", settings)}
+        servers = {"notes": McpServer("notes", settings)}
         try:
             return await ToolSessions(servers, "owner", "thread").call("notes", "misbehave", {"how": "hang"})
         finally:

@@ -28,7 +28,7 @@ from gateway.jobs.response_job import ResponseJob
 from gateway.jobs.responses import RunningResponses
 from gateway.store.responses import ResponseSource
 from gateway.store.store import Store
-from gateway.tools.toolbox import Server
+from gateway.tools.servers import McpServer
 from gateway.turn.restoration import KeptCall, kept_calls
 from gateway.turn.runner import Turns
 
@@ -38,7 +38,7 @@ class ResponsesDialect(Struct, frozen=True):
 
     settings: Settings
     store: Store
-    servers: dict[str, Server]
+    servers: dict[str, McpServer]
     running: RunningResponses
     # The response is only a summary of the input. The client keeps that, so nothing is stored.
     only_compacts: bool = False

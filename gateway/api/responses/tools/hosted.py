@@ -26,7 +26,7 @@ from gateway.core.caller import Caller
 from gateway.core.conversation import Hosting, RawInput, Tool
 from gateway.core.errors import InvalidRequest
 from gateway.tools.listing import ListedTool
-from gateway.tools.toolbox import Server
+from gateway.tools.servers import McpServer
 
 _RESULTS_FOR_SIZE = {"low": 5, "high": 20}
 _BROWSER_ARGUMENT = {"search": "query", "open": "id", "find": "pattern"}
@@ -46,7 +46,7 @@ class Offer(Struct):
     needs_approval: frozenset[str] = frozenset()
 
 
-async def offers_for(tools: Sequence[AnyTool], servers: Mapping[str, Server], caller: Caller) -> dict[int, Offer]:
+async def offers_for(tools: Sequence[AnyTool], servers: Mapping[str, McpServer], caller: Caller) -> dict[int, Offer]:
     """Returns the offers by their places in `tools`.
 
     A general tool that is not set up is left out, since Codex asks for a search in every request. One that names the
@@ -89,7 +89,7 @@ def _browser(tool: WebSearchTool, path: str) -> Offer:
     return Offer("web_search", tool, tools, note=f"The user is in or near: {place}." if place else "")
 
 
-async def _python(tool: CodeInterpreterTool, path: str, server: Server) -> Offer:
+async def _python(tool: CodeInterpreterTool, path: str, server: McpServer) -> Offer:
     container = tool.container or {"type": "auto"}
     if isinstance(container, dict):
         settings = {name: container.get(name) for name in ("file_ids", "memory_limit", "network_policy")}
@@ -100,7 +100,7 @@ async def _python(tool: CodeInterpreterTool, path: str, server: Server) -> Offer
     return Offer("code_interpreter", replace(tool, container=container), [python])
 
 
-async def _mcp(tool: McpTool, path: str, servers: Mapping[str, Server]) -> Offer:
+async def _mcp(tool: McpTool, path: str, servers: Mapping[str, McpServer]) -> Offer:
     label, server = tool.server_label, servers.get(tool.server_label)
     if server is None:
         others = ", ".join(map(repr, servers)) or "none"

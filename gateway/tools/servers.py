@@ -22,7 +22,7 @@ _LONGEST_LISTING_SECONDS, _LONGEST_CLOSING_SECONDS = 20, 5
 _SESSIONS = 64
 
 
-class Server:
+class McpServer:
     """Opens sessions with one configured MCP server, and remembers the tools that it lists."""
 
     def __init__(self, name: str, settings: McpSettings) -> None:
@@ -72,7 +72,7 @@ class Server:
         return listing
 
 
-async def close_all(servers: dict[str, Server]) -> None:
+async def close_all(servers: dict[str, McpServer]) -> None:
     sessions = [session for server in servers.values() for session in server.sessions]
     for session in sessions:
         session.close()
@@ -83,7 +83,7 @@ async def close_all(servers: dict[str, Server]) -> None:
 class ToolSessions:
     """Holds one response's sessions. Each opens at its first call, and no other response ever uses it."""
 
-    def __init__(self, servers: dict[str, Server], owner: str, thread: str) -> None:
+    def __init__(self, servers: dict[str, McpServer], owner: str, thread: str) -> None:
         self._servers = servers
         self._client_id = hashlib.sha256(f"{owner}\0{thread}".encode()).hexdigest()
         self._sessions: dict[str, McpSession] = {}
