@@ -3,6 +3,7 @@
 compare    CPU on ten workloads, beside other front ends if they are installed
 width      CPU of each feature at a usual size and at ten times that
 footprint  memory, start-up, time added to the first token, and stalls
+large      the largest legal requests: how long they hold other streams up, and their memory
 store      background streams, a slow or locked store, resent histories and large items
 """
 
@@ -16,12 +17,12 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import chart, compare, footprint, report, store, width
+from benchmarks import chart, compare, footprint, large, report, store, width
 from benchmarks.peers import front_ends
 from benchmarks.rig.runs import Options
 from harness.gateway import COMMAND
 
-GROUPS = {"compare": compare, "width": width, "footprint": footprint, "store": store}
+GROUPS = {"compare": compare, "width": width, "footprint": footprint, "large": large, "store": store}
 
 
 def parse(argv):

@@ -25,7 +25,7 @@ _COLD_TOKENS = 120_000
 _MESSAGES = 15_000
 _PACE = 0.005
 # The large prompts go to an engine of their own, so that only the gateway can hold the other streams up.
-_TWO_MODELS = site.Setup(engines=2, config=f'[models."{MODEL}"]\nbackend = "{{0}}"\n[models.other]\nbackend = "{{1}}"')
+TWO_MODELS = site.Setup(engines=2, config=f'[models."{MODEL}"]\nbackend = "{{0}}"\n[models.other]\nbackend = "{{1}}"')
 
 
 async def start_up(options):
@@ -117,7 +117,7 @@ async def stall(options):
         "the same through Responses": lambda: request("responses", history(), tools=tools, **cold),
         f"{_MESSAGES:,} new short messages": lambda: request("chat", short_messages(), model="other"),
     }
-    async with site.gateway(options.command, _TWO_MODELS) as client:
+    async with site.gateway(options.command, TWO_MODELS) as client:
         client.say(turns.answer(texts.english(160), reasoning=""), pace=_PACE)
         await _longest_gap(client, request("chat", "Hello", model="other"))
         for name, made in prompts.items():

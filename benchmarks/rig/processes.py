@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -66,6 +67,15 @@ class Process:
             with contextlib.suppress(psutil.NoSuchProcess):
                 total += process.memory_info().rss
         return total
+
+    def reset_peak_rss(self):
+        """Returns the bytes from which the peak starts again."""
+        Path(f"/proc/{self._child.pid}/clear_refs").write_text("5")
+        return self.peak_rss()
+
+    def peak_rss(self):
+        """Bytes, without descendants."""
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._child.pid}/status").read_text())[1])
 
     async def until(self, attempt, errors, seconds=300):
         """Repeats `attempt` while it raises one of `errors` and the process lives."""
