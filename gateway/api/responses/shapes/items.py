@@ -13,6 +13,8 @@ from gateway.core import bounds
 
 
 class TextPart(Shape):
+    """A part of a message, of reasoning or of a result holds this text."""
+
     type: Literal["input_text", "output_text", "text", "summary_text", "reasoning_text"]
     text: str
     annotations: Lenient[list[Any]] = None
@@ -20,6 +22,8 @@ class TextPart(Shape):
 
 
 class RefusalPart(Shape):
+    """Another model declined to answer with these words."""
+
     type: Literal["refusal"]
     refusal: str
 
@@ -60,6 +64,8 @@ class KnownItem(Shape, kw_only=True):
 
 
 class Message(KnownItem):
+    """The user, the developer or the model said this."""
+
     type: Literal["message"]
     role: str
     content: str | Parts | None
@@ -76,6 +82,8 @@ class AgentMessage(KnownItem):
 
 
 class ReasoningItem(KnownItem):
+    """The model's reasoning is in `content`, in `encrypted_content` or in both."""
+
     type: Literal["reasoning"]
     summary: Lenient[Parts] = None
     content: Lenient[str | Parts] = None
@@ -89,6 +97,8 @@ class CallItem(KnownItem, kw_only=True):
 
 
 class FunctionCall(CallItem):
+    """The model calls a function with JSON arguments."""
+
     type: Literal["function_call"]
     name: str
     arguments: JsonText | None = None
@@ -96,6 +106,8 @@ class FunctionCall(CallItem):
 
 
 class CustomCall(CallItem):
+    """The model calls a custom tool with plain text."""
+
     type: Literal["custom_tool_call"]
     name: str
     input: str | None = None
@@ -103,16 +115,22 @@ class CustomCall(CallItem):
 
 
 class ShellCall(CallItem):
+    """The model asks the client to run commands."""
+
     type: Literal["shell_call", "local_shell_call"]
     action: Json
 
 
 class PatchCall(CallItem):
+    """The model asks the client to change a file."""
+
     type: Literal["apply_patch_call"]
     operation: Json
 
 
 class SearchCall(CallItem):
+    """The model asks the client to find more tools."""
+
     type: Literal["tool_search_call"]
     arguments: Any = None
     execution: str | None = None
@@ -127,6 +145,8 @@ class ResultItem(KnownItem, kw_only=True):
 
 
 class CallOutput(ResultItem):
+    """A tool's result is text, or a list of parts."""
+
     type: Literal[
         "function_call_output", "custom_tool_call_output", "local_shell_call_output", "apply_patch_call_output"
     ]
@@ -134,28 +154,38 @@ class CallOutput(ResultItem):
 
 
 class Outcome(Shape):
+    """A command exited, or timed out."""
+
     type: str
     exit_code: int | None = None
 
 
 class CommandOutput(Shape):
+    """One command wrote this."""
+
     stdout: str
     stderr: str
     outcome: Outcome
 
 
 class ShellOutput(ResultItem):
+    """A shell call has one result for each of its commands."""
+
     type: Literal["shell_call_output"]
     output: str | ListOf[CommandOutput]
 
 
 class SearchOutput(ResultItem):
+    """A search found these tools, which can be called from here on."""
+
     type: Literal["tool_search_output"]
     tools: ListOf[ToolInHistory]
     execution: str | None = None
 
 
 class AdditionalTools(KnownItem):
+    """These tools are offered beside the request's own."""
+
     type: Literal["additional_tools"]
     tools: ListOf[ToolInHistory]
     role: str | None = None
@@ -172,11 +202,15 @@ class TextFormat(Shape):
 
 
 class TextOptions(Shape):
+    """These options shape the answer."""
+
     format: TextFormat | None = None
     verbosity: Verbosity | None = None
 
 
 class EffortUpdate(Shape):
+    """The model is to reason with this effort from here on."""
+
     effort: str | None = None
 
 
@@ -190,35 +224,49 @@ class ConfigurationUpdate(KnownItem):
 
 
 class Compaction(KnownItem):
+    """An encrypted summary stands for all that came before it."""
+
     type: Literal["compaction", "context_compaction", "compaction_summary"]
     encrypted_content: str | None = None
 
 
 class CompactionTrigger(KnownItem):
+    """The client asks for a summary in place of an answer."""
+
     type: Literal["compaction_trigger"]
 
 
 class TimeReminder(KnownItem):
+    """The client tells the model the time."""
+
     type: Literal["current_time_reminder"]
     current_time: str
 
 
 class ItemReference(KnownItem):
+    """It stands for the stored item that has the same id."""
+
     type: Literal["item_reference"]
 
 
 class WebSearchCall(KnownItem):
+    """The model searched, opened a page or looked for text in one."""
+
     type: Literal["web_search_call"]
     action: Any = None
 
 
 class CodeOutput(Shape):
+    """Running code wrote these logs, or made the image at this address."""
+
     type: str
     logs: str | None = None
     url: str | None = None
 
 
 class CodeCall(KnownItem):
+    """The model ran Python code."""
+
     type: Literal["code_interpreter_call"]
     code: str | None = None
     container_id: str | None = None
@@ -235,6 +283,8 @@ class McpListing(KnownItem):
 
 
 class McpCall(KnownItem):
+    """The model called a tool of an MCP server."""
+
     type: Literal["mcp_call"]
     server_label: str
     name: str
@@ -245,6 +295,8 @@ class McpCall(KnownItem):
 
 
 class ApprovalRequest(KnownItem):
+    """The model's call to an MCP tool waits for the client's approval."""
+
     type: Literal["mcp_approval_request"]
     server_label: str
     name: str
@@ -252,6 +304,8 @@ class ApprovalRequest(KnownItem):
 
 
 class ApprovalResponse(KnownItem):
+    """The client approves or declines a call that waits."""
+
     type: Literal["mcp_approval_response"]
     approval_request_id: str
     approve: bool

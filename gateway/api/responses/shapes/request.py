@@ -16,6 +16,8 @@ Metadata = Annotated[
 
 
 class ReasoningOptions(RequestModel):
+    """These options say how the model reasons."""
+
     effort: EffortName | None = None
     summary: Literal["auto", "concise", "detailed", "none"] | None = None
     """gpt-oss writes no summaries, so `summary` stays empty."""
@@ -25,19 +27,27 @@ class ReasoningOptions(RequestModel):
 
 
 class ConversationReference(RequestModel):
+    """It names a stored conversation."""
+
     id: str
 
 
 class ContextManagement(RequestModel):
+    """It asks for a summary once the input passes a number of tokens."""
+
     type: Literal["compaction"]
     compact_threshold: TokenLimit | None = None
 
 
 class PromptCacheOptions(RequestModel):
+    """Of these options, only those that ask for nothing are accepted."""
+
     prewarm: Literal[False] | None = None
 
 
 class BackgroundOptions(RequestModel):
+    """Of these options, only those that ask for nothing are accepted."""
+
     continuation_id: None = None
 
 

@@ -80,6 +80,8 @@ class ProgressEvent(StreamEvent):
 
 
 class DeltaEvent(ProgressEvent, gc=False):
+    """It holds more of the open item's text."""
+
     delta: str | None = None
     logprobs: list[Raw] | None = None
 
@@ -95,10 +97,14 @@ class TextDoneEvent(ProgressEvent):
 
 
 class PartEvent(ProgressEvent, kw_only=True):
+    """A part of the open item begins, or is done."""
+
     part: TextPart
 
 
 class AnnotationEvent(ProgressEvent, kw_only=True):
+    """The open message has gained a citation."""
+
     annotation_index: int
     annotation: Json
 

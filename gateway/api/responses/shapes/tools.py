@@ -10,6 +10,8 @@ from gateway.core import bounds
 
 
 class FunctionTool(Shape):
+    """The client runs this function, which takes JSON."""
+
     type: Literal["function"]
     name: str
     description: str | None = written_null()
@@ -19,16 +21,22 @@ class FunctionTool(Shape):
 
 
 class TextInput(Shape):
+    """A custom tool takes any text."""
+
     type: Literal["text"]
 
 
 class GrammarInput(Shape):
+    """A custom tool takes text in the language of this grammar."""
+
     type: Literal["grammar"]
     syntax: Literal["lark", "regex"]
     definition: str
 
 
 class CustomTool(Shape):
+    """The client runs this tool, which takes plain text."""
+
     type: Literal["custom"]
     name: str
     description: str | None = None
@@ -37,6 +45,8 @@ class CustomTool(Shape):
 
 
 class NamespaceTool(Shape):
+    """A namespace groups tools under one name."""
+
     type: Literal["namespace"]
     name: str
     tools: ListOf[Annotated[FunctionTool | CustomTool, by_type("a tool in a namespace")]]
@@ -44,12 +54,16 @@ class NamespaceTool(Shape):
 
 
 class Skill(Shape):
+    """The shell has instructions for a task in this folder."""
+
     name: str
     description: str
     path: str
 
 
 class ShellEnvironment(Shape):
+    """A shell runs on the client's machine, or in a provider's container."""
+
     type: str
     skills: list[Skill] | None = None
 
@@ -58,7 +72,7 @@ ClientToolType = Literal["shell", "local_shell", "apply_patch", "tool_search"]
 
 
 class ClientTool(Shape):
-    """A tool that its type describes. A shell or a search may also ask the provider to run it."""
+    """Its type describes this tool. A shell or a search may also ask the provider to run it."""
 
     type: ClientToolType
     environment: ShellEnvironment | None = None
@@ -74,12 +88,14 @@ class ClientTool(Shape):
 
 
 class HostedTool(Shape, kw_only=True):
-    """A tool that a provider runs."""
+    """A provider runs this tool."""
 
     allowed_callers: list[str] | None = None
 
 
 class WebSearchTool(HostedTool):
+    """The model may use the browser."""
+
     type: Literal["web_search", "web_search_2025_08_26", "web_search_preview", "web_search_preview_2025_03_11"]
     external_web_access: bool | None = None
     filters: dict[str, list[str] | None] | None = None
@@ -89,21 +105,29 @@ class WebSearchTool(HostedTool):
 
 
 class CodeInterpreterTool(HostedTool):
+    """The model may run Python code."""
+
     type: Literal["code_interpreter"]
     container: str | Json | None = None
 
 
 class McpFilter(Shape):
+    """A filter matches the tools that meet both of its conditions."""
+
     tool_names: list[str] | None = None
     read_only: bool | None = None
 
 
 class ApprovalFilters(Shape):
+    """These filters say which tools' calls wait for approval."""
+
     always: McpFilter | None = None
     never: McpFilter | None = None
 
 
 class McpTool(HostedTool):
+    """The model may call the tools of the MCP server that has this label."""
+
     type: Literal["mcp"]
     server_label: str
     server_url: str | None = None
@@ -117,7 +141,7 @@ class McpTool(HostedTool):
 
 
 class OtherHostedTool(HostedTool):
-    """A hosted tool that the gateway can't run."""
+    """The gateway can't run these hosted tools."""
 
     type: Literal["file_search", "image_generation", "programmatic_tool_calling", "clock"]
 
@@ -148,11 +172,15 @@ class ToolChoice(ToolReference):
 
 
 class ToolEntry(Shape):
+    """An update defines a tool, or brings back one that was removed."""
+
     definition: ToolInHistory | None = None
     reference: ToolReference | None = None
 
 
 class ToolUpdate(Shape):
+    """An update adds and removes tools, or replaces them all."""
+
     add: ListOf[ToolEntry] | None = None
     remove: ListOf[ToolReference] | None = None
     replace: ListOf[ToolEntry] | None = None
