@@ -13,12 +13,15 @@ _context.set_forkserver_preload(["harness.warm"])
 
 
 class Forked:
-    """The part of `subprocess.Popen` that the tests use. `stdout` and `stderr` are open files."""
+    """The part of `subprocess.Popen` that the tests use. `stdout` and `stderr` are open files.
 
-    def __init__(self, arguments, *, stdout, stderr, env, cwd=None):
+    `constants` replaces values by their dotted names, so that a test need not sit out a long timeout.
+    """
+
+    def __init__(self, arguments, *, stdout, stderr, env, cwd=None, constants=None):
         self.args = arguments
         self._process = _context.Process(
-            target=_run, args=(arguments, stdout.name, stderr.name, env, cwd or os.getcwd())
+            target=_run, args=(arguments, stdout.name, stderr.name, env, cwd or os.getcwd(), constants or {})
         )
         self._process.start()
         self.pid = self._process.pid
@@ -43,7 +46,7 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(arguments, stdout, stderr, environment, folder):
+def _run(arguments, stdout, stderr, environment, folder, constants):
     from gateway.cli import main
 
     for descriptor, path in ((1, stdout), (2, stderr)):
@@ -54,5 +57,7 @@ def _run(arguments, stdout, stderr, environment, folder):
     for name, value in json.loads(environment.get("TEST_CONSTANTS", "{}")).items():
         mock.patch(name, value).start()
     os.chdir(folder)
+    for name, value in constants.items():
+        mock.patch(name, value).start()
     sys.argv = arguments
     main()

@@ -59,10 +59,11 @@ def run_command(*arguments, **environment):
 
 
 class Gateway:
-    def __init__(self, *flags, environment=None, command=(COMMAND,), config=None):
+    def __init__(self, *flags, environment=None, command=(COMMAND,), config=None, **options):
         self._folder = tempfile.TemporaryDirectory()
+        self.config_file = Path(self._folder.name, "gateway.toml")
         if config:
-            Path(self._folder.name, "gateway.toml").write_text(config)
+            self.config_file.write_text(config)
             flags = (*flags, "--config", "gateway.toml")
         self._log = Path(self._folder.name, "log")
         with self._log.open("w") as log:
@@ -72,6 +73,7 @@ class Gateway:
                 stderr=log,
                 cwd=self._folder.name,
                 env=clean_environment(**{"HARMONY_GATEWAY_STORE": f"{self._folder.name}/store"} | (environment or {})),
+                **options,
             )
         self.url = f"http://127.0.0.1:{wait_for(self._port)}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)

@@ -54,6 +54,8 @@ class _Worker:
         self._services.listening_workers.add(-1)
         if cut := self._open_requests():
             log.warning("The drain is over. Open requests that are cut with the error shutting_down: %d.", cut)
+        else:
+            log.info("This worker has drained.")
         await self._services.running.stop_all()
         await self._server.stop()
         await self._services.running.settle()

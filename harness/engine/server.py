@@ -22,7 +22,9 @@ class Server:
     unless `pages["/server_info"]["incremental_streaming_output"]` is set.
     """
 
-    def __init__(self, kind="vllm", version=None, context=CONTEXT, key=None, tls=None, port=0, model=MODEL):
+    def __init__(
+        self, kind="vllm", version=None, context=CONTEXT, key=None, tls=None, port=0, model=MODEL, host="127.0.0.1"
+    ):
         version = version or _VERSIONS.get(kind)
         self.card = {"id": model, "owned_by": kind, "max_model_len": context, "meta": {"n_ctx": context}}
         self.counts = Counter(requests=0, bytes=0)
@@ -38,8 +40,8 @@ class Server:
         self.open_replies = 0
         self.is_healthy = True
         self._key, self._tls = key, tls
-        self._socket = socket.create_server(("127.0.0.1", port))
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._socket.getsockname()[1]}"
+        self._socket = socket.create_server((host, port))
+        self.url = f"{'https' if tls else 'http'}://{host}:{self._socket.getsockname()[1]}"
 
     async def reply_to(self, exchange):
         raise NotImplementedError
