@@ -9,9 +9,17 @@ x-settings: &settings
   HARMONY_GATEWAY_SECRET: ${STACK_SECRET:?run `make up`, or put 32 or more random characters in .env}
   HARMONY_GATEWAY_OLD_SECRET: ${STACK_OLD_SECRET:-}
   HARMONY_GATEWAY_BACKEND_KEY: ${STACK_BACKEND_KEY:-}
-  HARMONY_GATEWAY_CONFIG: ${STACK_CONFIG:+/etc/harmony-gateway/gateway.toml}
+  HARMONY_GATEWAY_CONFIG: ${STACK_CONFIG:+/etc/harmony-gateway/gateway.toml}${STACK_CONFIG_FOLDER:+/config/gateway.toml}
   OTEL_EXPORTER_OTLP_ENDPOINT:
   OTEL_EXPORTER_OTLP_HEADERS:
+
+# A container does not see a mounted file being replaced, as editors and `harmony-gateway key` do. In a folder it does.
+x-config-folder: &config-folder
+  type: bind
+  source: ${STACK_CONFIG_FOLDER:-/dev/null}
+  target: /config
+  read_only: true
+  bind: {create_host_path: false}
 
 x-config: &config
   type: bind
@@ -32,7 +40,7 @@ services:
     environment:
       <<: *settings
       HARMONY_GATEWAY_DEMO: "true"
-    volumes: ["data:/data", *config]
+    volumes: ["data:/data", *config, *config-folder]
     ports: *published
 
   # It needs no depends_on: until the engine answers, requests get a 503 that says why.
@@ -42,7 +50,7 @@ services:
     environment:
       <<: *settings
       HARMONY_GATEWAY_BACKEND: ${STACK_BACKEND:-http://engine:8000}
-    volumes: ["data:/data", *config]
+    volumes: ["data:/data", *config, *config-folder]
     ports: *published
 
   vllm:
@@ -95,7 +103,7 @@ services:
       <<: *settings
       HARMONY_GATEWAY_BACKEND: ${STACK_BACKEND:-http://engine-0:8000,http://engine-1:8000}
       HARMONY_GATEWAY_STORE: postgresql://gateway:${STACK_DATABASE_PASSWORD:-}@postgres/gateway
-    volumes: [*config]
+    volumes: [*config, *config-folder]
     networks: [default, database]
     depends_on:
       postgres: {condition: service_healthy}

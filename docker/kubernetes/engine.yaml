@@ -3,7 +3,6 @@ kind: StatefulSet
 metadata:
   name: engine
 spec:
-  # Keep HARMONY_GATEWAY_BACKEND in gateway.yaml in step.
   replicas: 2
   serviceName: engine
   podManagementPolicy: Parallel

@@ -32,8 +32,8 @@ spec:
           ports: [{name: http, containerPort: 8800}]
           envFrom: [{secretRef: {name: gateway}}]
           env:
-            # One URL for each pod of the StatefulSet, since a conversation finds its engine by URL.
-            - {name: HARMONY_GATEWAY_BACKEND, value: "http://engine-0.engine:8000,http://engine-1.engine:8000"}
+            # The Service is headless, so its name has an address for each pod, and each is an engine.
+            - {name: HARMONY_GATEWAY_BACKEND, value: "http://engine:8000"}
             - {name: HARMONY_GATEWAY_DRAIN_SECONDS, value: "60"}
             - {name: HARMONY_GATEWAY_CONFIG, value: /etc/harmony-gateway/gateway.toml}
             # Named here so that a pod without it fails, and does not fall back to SQLite.
@@ -64,6 +64,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            # A folder, since the kubelet does not update a file that is mounted with subPath.
             - {name: config, mountPath: /etc/harmony-gateway, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}

@@ -10,6 +10,7 @@ from gateway.core.errors import StartError
 # The summaries stand here so that `--help` need not import the modules, which takes seconds.
 _COMMANDS = {
     "serve": "Run the gateway.",
+    "backup": "Copy the store and its secret, also while the gateway runs.",
     "check": "Check the settings, and start nothing.",
     "connect": "Print a coding agent's config.",
     "doctor": "Check an engine.",

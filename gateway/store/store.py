@@ -71,8 +71,12 @@ def location_of(settings: Settings) -> Path | str:
     return settings.store or platformdirs.user_data_path("harmony-gateway") / "store.sqlite"
 
 
+def secret_file_of(database: Path) -> Path:
+    return Path(f"{database}.secret")
+
+
 def _secret_beside(database: Path) -> str:
-    file = database.with_name(database.name + ".secret")
+    file = secret_file_of(database)
     try:
         if secret := secret_in(file):
             return secret

@@ -74,6 +74,13 @@ def test_git_ignores_the_files_with_secrets(tmp_path):
     assert result.stdout.split() == names
 
 
+@pytest.mark.parametrize(("profile", "name"), [("demo", "demo"), ("vllm", "gateway"), ("scale", "replica")])
+def test_a_config_folder_is_mounted_whole_so_that_a_replaced_file_is_seen(profile, name):
+    service = services(profile, STACK_CONFIG_FOLDER="/srv/config")[name]
+    (mount,) = [volume for volume in service["volumes"] if volume["source"] == "/srv/config"]
+    assert service["environment"]["HARMONY_GATEWAY_CONFIG"] == f"{mount['target']}/gateway.toml"
+
+
 def test_the_cpu_profile_answers_on_llama_server_with_a_mounted_config(tmp_path, scripted_gguf):
     (config := tmp_path / "gateway.toml").write_text('model_name = "from-the-file"')
     variables = {"STACK_CONFIG": "./gateway.toml", "STACK_LLAMACPP_ARGS": "--threads 1 --offline", **SECRETS}

@@ -4,7 +4,6 @@ import subprocess
 import pytest
 import yaml
 
-from harness.engine import ScriptedEngine
 from tests.deployment.stack import KEY, copy_deployment, gateway_from, image, services, tool
 
 STORE = "postgresql://gateway:password@database/gateway"
@@ -67,15 +66,14 @@ def test_a_gateway_pod_serves_and_has_time_to_drain(objects, postgres, engine, t
     (volume,) = [volume for volume in pod["volumes"] if volume["name"] == "config"]
     for name, text in secret(objects, volume["secret"]["secretName"]).items():
         (tmp_path / name).write_text(text)
-    engines = objects["StatefulSet/engine"]["spec"]
-    urls = [f"http://engine-{number}.{engines['serviceName']}:8000" for number in range(engines["replicas"])]
-    assert environment["HARMONY_GATEWAY_BACKEND"] == ",".join(urls)
-    with ScriptedEngine() as second:
-        places = {",".join(urls): f"{engine.url},{second.url}", STORE: postgres.new_database()}
-        with gateway_from(environment, places | {mount["mountPath"]: tmp_path}) as gateway:
-            gateway.wait_until_ready()
-            assert gateway.respond()["status"] == "completed"
-            del gateway.http.headers["authorization"]
-            assert gateway.post().status_code == 401
-            for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-                assert gateway.http.get(container[probe]["httpGet"]["path"]).status_code == 200
+    # With a hash in its name, or as a single file, a change would not reach the running pod.
+    assert volume["secret"]["secretName"] == "gateway-config" and "subPath" not in mount
+    engines = f"http://engine:{objects['Service/engine']['spec']['ports'][0]['port']}"
+    places = {engines: engine.url, STORE: postgres.new_database(), mount["mountPath"]: tmp_path}
+    with gateway_from(environment, places) as gateway:
+        gateway.wait_until_ready()
+        assert gateway.respond()["status"] == "completed"
+        del gateway.http.headers["authorization"]
+        assert gateway.post().status_code == 401
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert gateway.http.get(container[probe]["httpGet"]["path"]).status_code == 200

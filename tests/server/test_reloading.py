@@ -156,7 +156,8 @@ def in_each_worker(gateway, ask):
     workers = wait_for(lambda: len(found := psutil.Process(gateway.process.pid).children()) == 2 and found)
     answers = []
     for other in workers:
-        wait_for(lambda other=other: other.status() == "sleeping" and len(other.net_connections()) > 16)
+        # One that sleeps holds no lock.
+        wait_for(lambda other=other: other.status() == "sleeping")
         other.suspend()
         try:
             answers.append(ask())
