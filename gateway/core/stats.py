@@ -35,8 +35,9 @@ class EngineRun(Struct, gc=False):
     started: float
     first_token: float | None = None
     ended: float = 0.0
-    # Those that came after the first read.
-    later_tokens: int = 0
+    # Of the first read, and of all.
+    first_tokens: int = 0
+    tokens: int = 0
     error: str | None = None
 
 
@@ -73,13 +74,16 @@ class RequestStats(Struct):
     path: str = ""
     requested_model: str | None = None
     end_user: str | None = None
-    engines: list[str] = []
     engine_runs: list[EngineRun] = []
     turns: list[TurnStats] = []
     tool_runs: list[ToolRun] = []
     failovers: int = 0
     violations: int = 0
     restored: int = 0
+
+    @property
+    def engines(self) -> list[str]:
+        return list({run.url: None for run in self.engine_runs})
 
     @property
     def error_code(self) -> str | None:

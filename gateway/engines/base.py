@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import AsyncGenerator, Callable, Iterable
@@ -39,6 +40,9 @@ class Generation(Struct):
     cache_salt: str = ""
     # Whether another engine would take over, given whether this one has sent a token.
     may_move: Callable[[bool], bool] | None = None
+    # The client's request, and its trace. They let the engine's log and spans be matched with the gateway's.
+    request_id: str = ""
+    traceparent: str | None = None
 
 
 class Batch(Struct, gc=False):
@@ -105,6 +109,8 @@ class Engine(ABC):
     reuses_connections: ClassVar[bool] = True
     can_start_inside_a_character: ClassVar[bool] = True
     has_cache_salt: ClassVar[bool] = True
+    # The field of the body for a request's id, where the engine does not read the header.
+    id_field: ClassVar[str | None] = None
     # For the doctor's advice.
     context_flag: ClassVar[str]
     cache_advice: ClassVar[str]
@@ -140,7 +146,14 @@ class Engine(ABC):
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Closing the generator closes the connection, which is how each engine is told to stop."""
         read, traffic = self.frame_reader(generation), self._traffic
-        exchange = self._transport.post(self.path, self.body(generation), reuse=self.reuses_connections)
+        body, headers = self.body(generation), {} if self.reuses_connections else {"connection": "close"}
+        if generation.request_id:
+            headers["x-request-id"] = _id_for_engine(generation.request_id)
+            if self.id_field:
+                body[self.id_field] = headers["x-request-id"]
+        if generation.traceparent:
+            headers["traceparent"] = generation.traceparent
+        exchange = self._transport.post(self.path, body, headers)
         reply = Reply(exchange, generation.prompt.count, generation.may_move)
         finished, frames, coalescer = False, _FrameSplitter(), Coalescer(traffic.token_rate)
         traffic.open(reply)
@@ -190,6 +203,15 @@ class _FrameSplitter:
             lines[0] = b"".join([*self.unfinished, lines[0]])
         self.unfinished = [rest] if (rest := lines.pop()) else []
         return [line[5:] for line in lines if line.startswith(b"data:") and b"[DONE]" not in line[:13]]
+
+
+def _id_for_engine(request_id: str) -> str:
+    """Clients choose request ids, and engines act on them.
+
+    vLLM and SGLang need each to be unique, and SGLang aborts all that start with an aborted one: hence the random end.
+    SGLang drops one that starts with HEALTH_CHECK when busy, and vLLM's KV connectors read `host:port` out of one.
+    """
+    return f"hg-{request_id.replace(':', '-')}-{secrets.token_hex(6)}"
 
 
 def other_family(card: ModelCard) -> EngineUnavailable:

@@ -70,6 +70,7 @@ class Sglang(Engine):
 
     kind = "sglang"
     path = "/generate"
+    id_field = "rid"
     # `/health` generates a token.
     health_path = "/ready"
     context_flag = "--context-length"

@@ -49,9 +49,9 @@ class Transport:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    def post(self, path: str, body: dict[str, Any], *, reuse: bool = True) -> "Exchange":
+    def post(self, path: str, body: dict[str, Any], headers: dict[str, str] | None = None) -> "Exchange":
         """The reply may take any time."""
-        return self._exchange(path, body, self._headers if reuse else {**self._headers, "connection": "close"}, None)
+        return self._exchange(path, body, self._headers | (headers or {}), None)
 
     async def ask(self, path: str, body: dict[str, Any] | None = None, fails_from: int = 502) -> dict[str, Any] | None:
         """Returns the JSON object of a route that describes the engine, or None if it has no such route."""

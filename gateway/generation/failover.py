@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from gateway.config import Settings
 from gateway.core.context import RequestContext
-from gateway.core.errors import EngineFailure, EngineUnavailable, InvalidText
+from gateway.core.errors import EngineFailure, EngineUnavailable, GatewayError, InvalidText
 from gateway.core.events import Logprob
 from gateway.core.options import Sampling
+from gateway.core.stats import EngineRun
 from gateway.core.token_ids import PackedIds
 from gateway.engines.base import Batch, Generation
 from gateway.engines.errors import ReplyEvicted
@@ -85,12 +86,12 @@ class FailoverRunner:
         route, stats = self._route, self._context.stats
         while continuation.wants_tokens:
             attempt, sampled, pause = await route.begin(self._tries), 0, 0.0
+            stats.engine_runs.append(run := EngineRun(attempt.backend.url, time.monotonic()))
             try:
-                if attempt.backend.url not in stats.engines:
-                    stats.engines.append(attempt.backend.url)
                 batches, batch = await self._start(attempt, continuation)
                 self._tries = route.answered(attempt)
-                stats.first_token = stats.first_token or time.monotonic()
+                run.first_token, run.first_tokens = time.monotonic(), len(batch.ids) if batch else 0
+                stats.first_token = stats.first_token or run.first_token
                 async with aclosing(batches):
                     while batch is not None:
                         count = len(batch.ids) if batch.generated is None else batch.generated - sampled
@@ -109,9 +110,14 @@ class FailoverRunner:
                 sampled += len(ids)
             except (EngineFailure, EngineUnavailable) as error:
                 if continuation.wants_tokens:
+                    run.error = None if isinstance(error, ReplyEvicted) else error.code
                     pause = route.failed(attempt, error, self._tries, gave_tokens=sampled > 0)
                     stats.failovers += not isinstance(error, ReplyEvicted)
+            except GatewayError as error:
+                run.error = error.code
+                raise
             finally:
+                run.ended, run.tokens = time.monotonic(), sampled
                 route.end(attempt)
             if sampled and continuation.wants_tokens:
                 continuation.interrupt()
@@ -131,5 +137,7 @@ class FailoverRunner:
             may_gather=fixed_interval != 1,
             cache_salt=self._context.caller.salt,
             may_move=partial(self._route.may_move, backend),
+            request_id=self._context.stats.id,
+            traceparent=self._context.stats.traceparent,
         )
         return await self._grammars.start(engine, generation, request.grammar, promised=request.needs_grammar)

@@ -133,5 +133,5 @@ class Metrics:
         self._engine_requests.add((run.url, run.error or ""))
         if run.first_token:
             self._engine_first_token.observe((run.url,), run.first_token - run.started)
-            if run.later_tokens > 0 and not run.error:
-                self._inter_token.observe((model, run.url), (run.ended - run.first_token) / run.later_tokens)
+            if (later_tokens := run.tokens - run.first_tokens) > 0 and not run.error:
+                self._inter_token.observe((model, run.url), (run.ended - run.first_token) / later_tokens)

@@ -1,6 +1,9 @@
+import asyncio
 import http.server
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -114,3 +117,32 @@ def test_a_trace_reaches_a_collector(engine):
     assert attributes["gen_ai.operation.name"] == "chat"
     assert attributes["gen_ai.usage.output_tokens"] == usage["completion_tokens"]
     assert b"private" not in received[0]
+    assert engine.headers[0]["traceparent"] == f"00-{'ab' * 16}-{span.span_id.hex()}-01"
+
+
+def test_the_metrics_of_the_queue_and_of_each_engine(engine):
+    may_answer = threading.Event()
+
+    class Held(Say):
+        async def send(self, exchange):
+            await asyncio.to_thread(may_answer.wait, 30)
+            return await super().send(exchange)
+
+    engine.say(Held(answer("One two three four five six"), pace=0.03), Say(THOUGHT, fault="error"), answer("Hello."))
+    with Gateway("--backend", engine.url, "--max-concurrency", 1) as gateway, ThreadPoolExecutor() as pool:
+        first = pool.submit(gateway.post)
+        wait_for(lambda: engine.requests)
+        second = pool.submit(gateway.post, stream=True)
+        wait_for(lambda: gateway.metric("queued_requests"))
+        may_answer.set()
+        waited = gateway.log_line(second.result())["queue_ms"] / 1000
+        assert gateway.metric("queue_seconds_count") == 2
+        assert gateway.metric("queue_seconds_sum") == pytest.approx(waited, abs=0.001)
+        assert gateway.metric("engine_requests_total", engine=engine.url, error="") == 1
+        assert gateway.metric("engine_requests_total", engine=engine.url, error="engine_error") == 1
+        assert gateway.metric("engine_first_token_seconds_count", engine=engine.url) == 2
+        assert gateway.metric("inter_token_seconds_count", engine=engine.url) == 1
+        assert (
+            0.004 < gateway.metric("inter_token_seconds_sum") < gateway.log_line(first.result())["duration_ms"] / 1000
+        )
+        assert gateway.metric("build_info", version=version("harmony-gateway")) == 1

@@ -13,16 +13,20 @@ let shown = {};
 
 /**
  * Shows a turn, or nothing for null. `prompt` and `output` are the data of those events. The rest is optional: `title`,
- * the `request`'s JSON, a `previousPrompt` to compare with, and `isOver`. Call it again when the turn has grown.
+ * the `request`'s JSON, a `previousPrompt` to compare with, `isOver`, `wasRefused`, and nodes with `details`. Call it
+ * again when the turn has grown.
  */
 export function inspect(turn) {
   const { title = "Turn", request, prompt = null, previousPrompt, output = null, isOver = true } = turn ?? {};
   $("inspection-title").textContent = title;
+  $("details").replaceChildren(...(turn?.details ?? []));
   if (prompt !== shown.prompt) {
     offerCurl(request);
     showPrompt(prompt, previousPrompt);
   }
-  if (!output) outputPane.showNote(turn ? whyNoOutput(isOver) : "");
+  if (turn?.wasRefused) promptPane.showNote("The request ended before anything was sent to an engine.");
+  else if (!prompt) showPrompt(null);
+  if (!output) outputPane.showNote(turn && !turn.wasRefused ? whyNoOutput(isOver) : "");
   else if (output !== shown.output) outputPane.show(output);
   if (output !== shown.output) showOutputDetails(output);
   $("prompt-size").textContent = size(prompt, output?.usage?.cached, "cached");

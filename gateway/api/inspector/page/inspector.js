@@ -1,7 +1,8 @@
 // Starts the page. settings.js builds a request, chat.js runs it, conversation.js lists the turns, and inspection.js
-// shows the selected one.
+// shows the selected one, or what capture.js has found.
 
 import { setUpKeyForm } from "./api-key.js";
+import { setUpCaptureSearch } from "./capture.js";
 import { setUpChat } from "./chat.js";
 import { followConversation } from "./conversation.js";
 import { inspect } from "./inspection.js";
@@ -11,6 +12,7 @@ import { setUpSettings } from "./settings.js";
 
 setUpSettings();
 setUpChat();
+setUpCaptureSearch();
 setUpKeyForm(() => {
   clearProblem();
   loadModels();
