@@ -26,10 +26,10 @@ class GatewayError(Exception):
         super().__init__(message)
         self.message = message
         self.param = param
-        # The file and line of each call that led here. The log shows the message as the source has it there.
+        # The file and line of the last calls that led here. The log shows the message as the source has it there.
         self.made_at: list[tuple[str, int]] = []
         frame = inspect.currentframe()
-        while frame and frame.f_code.co_name == "__init__" and (frame := frame.f_back):
+        while frame and len(self.made_at) < 2 and (frame := frame.f_back):
             self.made_at.append((frame.f_code.co_filename, frame.f_lineno))
 
 

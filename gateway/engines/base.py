@@ -1,8 +1,8 @@
 """What all engines share: one request goes in, and batches of ids come out."""
 
 import asyncio
+import random
 import re
-import secrets
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import AsyncGenerator, Callable, Iterable
@@ -211,7 +211,7 @@ def _id_for_engine(request_id: str) -> str:
     vLLM and SGLang need each to be unique, and SGLang aborts all that start with an aborted one: hence the random end.
     SGLang drops one that starts with HEALTH_CHECK when busy, and vLLM's KV connectors read `host:port` out of one.
     """
-    return f"hg-{request_id.replace(':', '-')}-{secrets.token_hex(6)}"
+    return f"hg-{request_id.replace(':', '-')}-{random.getrandbits(48):012x}"
 
 
 def other_family(card: ModelCard) -> EngineUnavailable:

@@ -4,6 +4,7 @@ So neither is logged as it is. Every word that these functions return is read fr
 """
 
 import ast
+import contextlib
 import functools
 import re
 from pathlib import Path
@@ -16,9 +17,10 @@ _STEP = re.compile(r"([^.\[]*)((?:\[\d{1,6}\])*)")
 _MOST_STEPS = 12
 
 
-def message_template(error: GatewayError) -> str | None:
+def message_template(error: GatewayError) -> str:
     """Returns the message as the source has it, with the gaps unfilled: `The model {name} does not exist.`"""
-    return next(filter(None, (_templates_in(file).get(line) for file, line in error.made_at)), None)
+    templates = (_templates_in(file).get(line) for file, line in error.made_at)
+    return next(filter(None, templates), type(error).__name__)
 
 
 def known_param(param: str) -> str:
@@ -34,13 +36,27 @@ def known_param(param: str) -> str:
 
 @functools.cache
 def _templates_in(file: str) -> dict[int, str]:
-    """Returns, by line, the text that the call which starts there takes as its first argument."""
-    if not Path(file).is_relative_to(_PACKAGE):
-        return {}
+    """Returns, by line, the sentence that the call which starts there takes as its first argument."""
     templates: dict[int, str] = {}
-    for call in ast.walk(ast.parse(Path(file).read_bytes())):
-        if isinstance(call, ast.Call) and call.args and " " in (text := _text_of(call.args[0])):
-            templates.setdefault(call.lineno, text)
+    # An upgrade may have replaced the file under the running process.
+    with contextlib.suppress(OSError, SyntaxError):
+        for function in ast.walk(ast.parse(Path(file).read_bytes())):
+            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+                templates |= _templates_of(function)
+    return templates
+
+
+def _templates_of(function: ast.AST) -> dict[int, str]:
+    templates: dict[int, str] = {}
+    variables: dict[str, str] = {}
+    for node in sorted(ast.walk(function), key=lambda each: getattr(each, "lineno", 0)):
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                variables[name] = _text_of(value)
+            case ast.Call(args=[first, *_]):
+                text = variables.get(first.id, "") if isinstance(first, ast.Name) else _text_of(first)
+                if " " in text:
+                    templates.setdefault(node.lineno, text)
     return templates
 
 
@@ -52,7 +68,11 @@ def _text_of(node: ast.expr) -> str:
             return "".join(map(_text_of, parts))
         case ast.BinOp(left=left, op=ast.Add(), right=right):
             return _text_of(left) + _text_of(right)
-        case ast.FormattedValue(value=inner) | ast.Subscript(value=inner):
+        case (
+            ast.FormattedValue(value=inner)
+            | ast.Subscript(value=inner)
+            | ast.Call(func=ast.Attribute(value=ast.JoinedStr() as inner))
+        ):
             return _text_of(inner)
         case ast.Name(id=name) | ast.Attribute(attr=name):
             return f"{{{name}}}"

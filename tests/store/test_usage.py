@@ -5,6 +5,7 @@ import csv
 import datetime
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -69,7 +70,11 @@ def record(site, users):
 
 def test_a_clean_stop_loses_nothing(new_site, engine):
     site = new_site()
-    with replica(site, "--workers", 2, "--drain-seconds", 0) as gateway, httpx.Client(trust_env=False) as other:
+    with (
+        replica(site, "--workers", 2, "--drain-seconds", 0) as gateway,
+        httpx.Client(trust_env=False) as other,
+        ThreadPoolExecutor() as pool,
+    ):
         gateway.http.headers["connection"] = "close"
         engine.say(Say(THOUGHT + answer("Hi."), cached=16))
         used, _ = (gateway.chat(stream, user="ann")["usage"] for stream in (False, True))
@@ -81,9 +86,12 @@ def test_a_clean_stop_loses_nothing(new_site, engine):
         gateway.http.post("/v1/responses", headers={"authorization": "Bearer wrong"})
         engine.say(Say(THOUGHT, fault="stall"))
         body, headers = {"messages": HELLO, "user": "cut"}, gateway.http.headers
+        whole = pool.submit(gateway.post, user="cut")
         with other.stream("POST", f"{gateway.url}/v1/chat/completions", json=body | {"stream": True}, headers=headers):
+            wait_for(lambda: len(engine.requests) == 2)
             gateway.process.terminate()
             gateway.process.wait(30)
+        assert whole.result().status_code == 503
     refused, ann, bo, cut = json.loads(printed(site, "--json"))
     assert abs(datetime.date.fromisoformat(ann.pop("day")) - datetime.date.today()).days <= 1
     assert ann == {
@@ -101,9 +109,9 @@ def test_a_clean_stop_loses_nothing(new_site, engine):
     assert [(row["user"], row["requests"], row["errors"]) for row in (refused, bo, cut)] == [
         ("", 2, 2),
         ("bo", 1, 0),
-        ("cut", 1, 1),
+        ("cut", 2, 2),
     ]
-    assert refused["model"] == "" and cut["input_tokens"] == used["prompt_tokens"]
+    assert refused["model"] == "" and cut["input_tokens"] == 2 * used["prompt_tokens"]
 
 
 def test_a_budget_holds_across_replicas_and_a_kill(new_site, engine):
