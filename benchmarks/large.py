@@ -84,6 +84,7 @@ WORKLOADS = {
         for dialect in ("chat", "responses")
         for suffix, how in (("", "streamed"), ("_whole", "whole"))
     },
+    "large_logprobs_stored": ("The same, whole and stored", _scored("responses", 20_000, stream=False, store=True)),
     **{f"large_history:{dialect}": ("20,000 messages", _messages(dialect)) for dialect in PATHS},
     **{f"large_body:{dialect}": ("An image of 30 MB", _image(dialect)) for dialect in PATHS},
     **{f"large_tools:{dialect}": ("1,024 new tools", _tools(dialect)) for dialect in PATHS},

@@ -15,6 +15,8 @@ from gateway.core.errors import GatewayError, ShuttingDown, as_gateway_error
 from gateway.core.stats import RequestStats
 from gateway.core.tasks import PrefetchedStream
 
+_EVENT_END = b"\n\n"
+
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     content = encode_whole(body)
@@ -44,6 +46,8 @@ class EventStream(EventSourceResponse):
         # Keep-alives may be numbered, so they and the chunks must go out in the order in which they were written.
         self._is_sending_chunk = False
         self._pinging = asyncio.Lock()
+        # A very long event comes in several chunks.
+        self._is_inside_event = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
@@ -65,6 +69,7 @@ class EventStream(EventSourceResponse):
                             pass
                     await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
                     self._is_sending_chunk = False
+                    self._is_inside_event = not chunk.endswith(_EVENT_END)
         except Exception as error:
             yield self._failure(as_gateway_error(error))
         self._has_ended = True
@@ -73,14 +78,16 @@ class EventStream(EventSourceResponse):
         if message.get("more_body") is False and not self._has_ended:
             # On shutdown the library ends a stream as if it were complete.
             message["body"] = self._failure(ShuttingDown())
-        elif message.get("body") == _PING and not (self._is_sending_chunk or self._has_ended):
+        elif message.get("body") == _PING and (self._is_sending_chunk or self._is_inside_event):
+            return
+        elif message.get("body") == _PING and not self._has_ended:
             message["body"] = self._reply.keep_alive()
         async with self._pinging:
             await self._send(message)
 
     def _failure(self, error: GatewayError) -> bytes:
         self._stats.error, self._has_ended = error, True
-        return self._reply.failure(error)
+        return (_EVENT_END if self._is_inside_event else b"") + self._reply.failure(error)
 
 
 def _ping() -> ServerSentEvent:

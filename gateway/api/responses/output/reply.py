@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gateway.api import sse
 from gateway.api.fields import Json
+from gateway.api.responses.output.long_logprobs import FEW_LOGPROBS, framed_in_pieces, with_long_arrays
 from gateway.api.responses.output.writer import ResponseWriter
 from gateway.api.responses.shapes.items import AnyItem
 from gateway.api.responses.shapes.response import Response, ResponseEvent, StreamEvent, ending_events, error_event
@@ -52,7 +53,9 @@ class ResponsesReply:
             await self._running.start_in_background(self.job, live=False)
             return opening
         await self.job.run_whole()
-        return self.writer.response
+        response = self.writer.response
+        is_long = self.writer.scored_tokens > FEW_LOGPROBS
+        return replace(response, output=with_long_arrays(response.output)) if is_long else response
 
     async def stream(self) -> PrefetchedStream[bytes]:
         if self._stored:
@@ -75,7 +78,11 @@ class ResponsesReply:
     async def _chunks(self) -> AsyncGenerator[bytes]:
         async with aclosing(self.events()) as batches:
             async for events in batches:
-                yield _framed(events)
+                if self.writer.scored_tokens > FEW_LOGPROBS:
+                    async for piece in framed_in_pieces(events):
+                        yield piece
+                else:
+                    yield _framed(events)
         yield sse.DONE
 
 

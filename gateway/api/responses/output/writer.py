@@ -51,6 +51,7 @@ class ResponseWriter:
         self, response: Response, items: ItemBuilder, hosted: HostedState, *, open_responses: bool, has_format: bool
     ) -> None:
         self.response = response
+        self.scored_tokens = 0
         self._items = items
         self._listings = list(hosted.listings)
         self._pages = hosted.pages
@@ -163,6 +164,7 @@ class ResponseWriter:
         logprobs = self._no_logprobs
         if text.logprobs and logprobs is not None:
             message.logprobs += (logprobs := encoded_entries(text.logprobs))
+            self.scored_tokens += len(logprobs)
         item_id, index, part = self._place
         self._out.append(DeltaEvent(self._delta_type, next(self._numbers), item_id, index, part, text.text, logprobs))
 
