@@ -156,7 +156,7 @@ class CallStore:
             wait = _SHORT_WAIT_SECONDS if self._database.reads_are_slow else _WAIT_SECONDS
             try:
                 found |= await self._database.read(
-                    lambda connection: self._read(connection, owner, missing), TIMEOUT_SECONDS if is_required else wait
+                    lambda connection: self._read(connection, owner, missing), None if is_required else wait
                 )
             except StoreUnavailable as error:
                 if is_required:

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 # How long a request waits for the store. The docs promise a 503 within 5 s.
 TIMEOUT_SECONDS = 4
+# At the start it waits longer, since the store may be fine and only need its tables made or migrated.
+_OPENING_SECONDS = 20
 # How long work that is under way waits for a store that is down.
 OUTAGE_SECONDS = 60
 # After a failure to connect, the jobs that queued up behind it fail at once.
@@ -59,6 +61,7 @@ class Database:
         self._commits = GroupCommit(lambda job: self._run_on(self._writer, lambda each: _in_transaction(each, job)))
         self._opening = threading.Lock()
         self._is_open = False
+        self._usual_timeout: float = _OPENING_SECONDS
         self._emptying: asyncio.Task[None] | None = None
         self._last_failure = (float("-inf"), "")
         self.reads_are_slow = False
@@ -71,7 +74,8 @@ class Database:
     def seconds_since_commit(self) -> float:
         return time.monotonic() - self._commits.last_commit
 
-    async def read(self, job: Job[T], timeout: float | None = TIMEOUT_SECONDS) -> T:
+    async def read(self, job: Job[T], timeout: float | None = None) -> T:
+        timeout = timeout or self._usual_timeout
         try:
             async with asyncio.timeout(timeout):
                 result = await self._run_on(self._readers, job)
@@ -81,11 +85,11 @@ class Database:
         self.reads_are_slow = False
         return result
 
-    async def write(self, job: Job[T], timeout: float = TIMEOUT_SECONDS) -> T:
+    async def write(self, job: Job[T], timeout: float | None = None) -> T:
         """Returns once the write is durable. The job may be run again, so it must change nothing but the database."""
-        return await self._commits.write(job, timeout)
+        return await self._commits.write(job, timeout or self._usual_timeout)
 
-    async def erase(self, job: Job[T], timeout: float = TIMEOUT_SECONDS) -> T:
+    async def erase(self, job: Job[T], timeout: float | None = None) -> T:
         """Writes, and then clears what was deleted from SQLite's log: at once, or as soon as its readers allow."""
         result = await self.write(job, timeout)
         if self._has_log_file and not await self._empty_log() and (self._emptying is None or self._emptying.done()):
@@ -118,19 +122,25 @@ class Database:
             raise _unavailable(error) from error
 
     def _connect(self) -> Connection:
+        if not self._is_open:
+            with self._opening:
+                self._unless_it_just_failed(self._open)
+        return self._unless_it_just_failed(self._engine.connect)
+
+    def _unless_it_just_failed(self, attempt: Callable[[], T]) -> T:
         failed_at, cause = self._last_failure
         if time.monotonic() - failed_at < _PAUSE_SECONDS:
             raise StoreUnavailable(cause)
         try:
-            if not self._is_open:
-                self._open()
-            return self._engine.connect()
+            return attempt()
         except (SQLAlchemyError, OSError) as error:
             self._last_failure = (time.monotonic(), _cause(error))
             raise
+        finally:
+            self._usual_timeout = TIMEOUT_SECONDS
 
     def _open(self) -> None:
-        with self._opening, self._engine.connect() as connection:
+        with self._engine.connect() as connection:
             # Asking first takes no lock, so a store that is locked or read-only can still be read.
             if (found := _format_of(connection)) != FORMAT:
                 if not self._may_migrate:
@@ -145,7 +155,7 @@ class Database:
 
         drivers.lock_for_migration(connection)
         if found and found < FORMAT:
-            log.info("Upgrading the store from format %s to %s. Requests that need it get a 503 now.", found, FORMAT)
+            log.info("Upgrading the store from format %s to %s. Requests that need it must wait.", found, FORMAT)
         setup = config.Config(attributes={"connection": connection, "cipher": self._cipher})
         setup.set_main_option("script_location", "gateway.store:migrations")
         try:

@@ -12,7 +12,7 @@ from gateway.core.errors import NotFound, StoreUnavailable
 from gateway.store import chains, events, items
 from gateway.store.calls import CallStore
 from gateway.store.conversations import Conversations
-from gateway.store.database import TIMEOUT_SECONDS, Database
+from gateway.store.database import Database
 from gateway.store.encryption import Cipher
 from gateway.store.events import EventRun
 from gateway.store.items import Json, PageRequest
@@ -75,7 +75,7 @@ class Responses:
 
         if has_failed or self._database.seconds_since_commit > _TRUST_SECONDS:
             is_suspect = has_failed or self._database.reads_are_slow
-            await self._database.write(probe, _RECHECK_SECONDS if is_suspect else TIMEOUT_SECONDS)
+            await self._database.write(probe, _RECHECK_SECONDS if is_suspect else None)
 
     async def add(self, source: ResponseSource, response: Json, first_events: EventRun | None = None) -> None:
         """Stores a new response. One that is still running must have its lease renewed, until `finish`."""

@@ -14,10 +14,12 @@ from gateway.store.tables import call_records, conversations, responses
 
 # Each transaction deletes this little, so that requests' writes get their turn in between.
 _HOLDERS_AT_ONCE, _CALLS_AT_ONCE = 25, 1000
+# The first search of a process also waits for the migration.
+_SEARCH_SECONDS = 3600
 
 
 async def purge(database: Database, is_expired_conversation: ColumnElement[bool]) -> None:
-    for ids in in_batches(await database.read(_expired_responses, timeout=None), _HOLDERS_AT_ONCE):
+    for ids in in_batches(await database.read(_expired_responses, _SEARCH_SECONDS), _HOLDERS_AT_ONCE):
         await database.write(partial(remove_responses, ids=ids), OUTAGE_SECONDS)
 
     is_needed = exists().where(responses.c.conversation_id == conversations.c.id)
