@@ -168,6 +168,7 @@ async def large_items(options, store):
     async with _replica(options, store) as client:
         before, memory = _size(store), client.process.rss()
         await client.measure([large] * count, at_once=4)
+        await asyncio.sleep(0 if options.quick else 6)
         stored, memory = _size(store) - before, client.process.rss() - memory
         client.say(turns.story(400), pace=0.005)
         stream = asyncio.create_task(client.send(request("chat", "Go on.")))
@@ -177,7 +178,7 @@ async def large_items(options, store):
         await client.send(_stored("More", previous_response_id=made))
         arrivals = [at for at, _ in (await stream).pieces]
     yield f"Stored for {count} requests with one image of 10 MB", "MB", stored
-    yield "Memory that the worker keeps after them", "MB", memory / _MB
+    yield "Memory that the worker keeps 6 s after them", "MB", memory / _MB
     yield (
         "Longest gap in a stream while one is stored and loaded",
         "ms",

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
-import gc
 import logging
 import multiprocessing
 import multiprocessing.connection
@@ -19,6 +17,7 @@ import uvloop
 from gateway.core.errors import StartError
 from gateway.server.checks import check_can_start
 from gateway.server.listener import Listener
+from gateway.server.memory import settle_memory
 from gateway.server.reloading import Reloader
 from gateway.server.services import Job, Services
 from gateway.server.worker import SIGNALS, STOP_SIGNALS, work
@@ -29,8 +28,6 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 # Between looks for the end of the drain, from when connections wait for nobody.
 _DRAIN_POLL_SECONDS = 0.01
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 _RESTART_PAUSE_SECONDS = 0.5
 # A worker that is still there this long after the drain is stuck.
@@ -43,7 +40,7 @@ def serve(reloader: Reloader, *, replace: bool) -> None:
     check_can_start(settings)
     with contextlib.ExitStack() as stack:
         services = Services(settings, stack)
-        _settle_memory()
+        settle_memory()
         # Last, since a gateway that has the port goes on serving until now.
         listener = stack.enter_context(contextlib.closing(Listener.open(settings, replace=replace)))
         # Until there is someone to drain the requests.
@@ -65,20 +62,6 @@ async def _poll_in_worker(services: Services, listener: Listener, reloader: Relo
         await asyncio.sleep(_POLL_SECONDS)
         listener.answer_successor(is_draining=services.admission.is_draining)
         await asyncio.to_thread(reloader.poll, services.shared_settings)
-
-
-def _settle_memory() -> None:
-    # The collector need not look at what is loaded again, and forked workers then keep sharing its pages.
-    gc.freeze()
-    # Requests leave few cycles, so the default of 700 mostly rescans what is still in use.
-    gc.set_threshold(10_000)
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "malloc_trim"):
-        # glibc would keep the 70 MB that loading the tokenizers has freed.
-        libc.malloc_trim(0)
-        # It would also raise these as it goes, and then keep what large requests have freed, once for each thread.
-        libc.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
 
 
 class _Supervisor:

@@ -1,1 +1,1 @@
-"""Responses, conversations and sealed reasoning, in SQLite or PostgreSQL."""
+"""Keeps responses, conversations and encrypted reasoning in SQLite or PostgreSQL."""

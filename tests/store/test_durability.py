@@ -164,11 +164,11 @@ def test_a_lost_database(postgres, engine):
 
 
 def test_a_stream_does_not_wait_for_the_database_for_ever(postgres, engine):
-    impatient = "import gateway.cli, gateway.store.database as d; d.OUTAGE_SECONDS = 0; gateway.cli.main()"
+    no_retries = "import gateway.cli, gateway.store.database as d; d.OUTAGE_SECONDS = 0; gateway.cli.main()"
     flags = ("--backend", engine.url, "--store", postgres.new_database(), "--secret", SECRET)
     engine.say(Say(answer(" word" * 100), pace=0.03))
     with (
-        Gateway(*flags, command=(sys.executable, "-c", impatient)) as gateway,
+        Gateway(*flags, command=(sys.executable, "-c", no_retries)) as gateway,
         gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught,
         outage(postgres),
     ):

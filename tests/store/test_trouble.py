@@ -14,6 +14,8 @@ import sqlalchemy
 from gateway.core.errors import NotFound, StoreUnavailable
 from gateway.store import calls, tables
 from gateway.store.responses import ResponseSource
+from harness.gateway import wait_for
+from harness.harmony import THOUGHT, answer, call, tool
 from harness.stores import Site
 
 DONE = {"id": "resp", "status": "completed", "output": [{"id": "msg"}]}
@@ -147,7 +149,7 @@ def test_a_read_only_sqlite_can_be_read(folder_mode):
         shutil.rmtree(folder)
 
 
-def test_requests_to_a_locked_store_are_refused_before_any_generation(site, engine):
+def test_requests_to_a_locked_store_are_refused_before_any_generation_unless_they_need_no_write(site, engine):
     async def refusals():
         kinds = [{}, {"stream": True}, {"background": True}] * 2
         return await asyncio.gather(*(asyncio.to_thread(site.first.refusal, 503, **fields) for fields in kinds))
@@ -161,4 +163,11 @@ def test_requests_to_a_locked_store_are_refused_before_any_generation(site, engi
         assert not engine.requests
         assert site.first.responses("GET", f"/{stored['id']}") == stored
         assert site.first.respond(previous_response_id=stored["id"], store=False)["status"] == "completed"
-    assert site.first.respond()["status"] == "completed"
+        drops = site.first.metric("store_drops_total", cause="write_late")
+        engine.say(THOUGHT + call("get_weather", "{}"), answer("So."))
+        made = site.first.post(tools=[tool()]).json()["choices"][0]["message"]["tool_calls"]
+        result = {"role": "tool", "tool_call_id": made[0]["id"], "content": "sleet"}
+        site.first.chat(messages=[{"role": "assistant", "tool_calls": made}, result])
+        assert "Let me think." in engine.prompt()
+        assert site.first.metric("store_drops_total", cause="write_late") == drops + 1
+    wait_for(lambda: site.first.http.post("/v1/responses", json={"input": "Hello"}).status_code == 200)
