@@ -14,7 +14,10 @@ from harness.real_engines import ROOT
 
 
 class Postgres:
-    def __init__(self):
+    """Runs the server in a temporary folder. Without `flushes` it outlasts its own crash, but not the machine's."""
+
+    def __init__(self, flushes=True):
+        self._fsync = "on" if flushes else "off"
         self._folder = Path(tempfile.mkdtemp())
         self._programs = (ROOT / ".tools/postgresql").resolve()
         assert self._programs.exists(), "PostgreSQL is missing; `make test` installs it"
@@ -33,7 +36,7 @@ class Postgres:
         subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-p {self._port} -h 127.0.0.1 -k {self._folder}"
+        options = f"-p {self._port} -h 127.0.0.1 -k {self._folder} -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "-o", options, "-l", self._folder / "log")
 
     def stop(self):

@@ -70,7 +70,7 @@ def scripted_gguf(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with Postgres(flushes=False) as server:
         yield server
 
 

@@ -35,8 +35,8 @@ _MEMORY_MEGABYTES = 32
 # How long a turn waits for the store, and how long once the store is known to be in trouble.
 _WAIT_SECONDS, _SHORT_WAIT_SECONDS = 2.5, 0.25
 _WARNING_SECONDS = 10
-# A result's name is this and its call's id. Stored keys derive from it.
-_RESULT = "result of "
+# The name of a result or sample is one of these and its call's id. Stored keys derive from it.
+_RESULT, _SAMPLE = "result of ", "sample of "
 # A hosted call's item has the digits of the call's id in its own.
 _HOSTED_ITEM_ID = re.compile(r"(?:ws|mcp)_([0-9a-f]{32})")
 
@@ -87,6 +87,14 @@ class CallStore:
         """Returns the kept results of these calls. With `is_required`, a store that does not answer is an error."""
         found = await self._find(owner, [_RESULT + call_id for call_id in call_ids], is_required=is_required)
         return {name.removeprefix(_RESULT): fields for name, fields in found.items()}
+
+    async def keep_sample(self, owner: str, call_id: str, sample: str, response_id: str | None) -> None:
+        """Keeps a call as the model wrote it, for as long as its reasoning."""
+        await self._keep(owner, {_SAMPLE + call_id: [sample]}, response_id)
+
+    async def samples(self, owner: str, call_ids: Collection[str]) -> dict[str, str]:
+        found = await self._find(owner, [_SAMPLE + call_id for call_id in call_ids], is_required=False)
+        return {name.removeprefix(_SAMPLE): sample for name, (sample,) in found.items()}
 
     async def claim(self, call_id: str, expires_at: float) -> bool:
         """Returns True to the first caller only, on any replica. Unlike the rest, it raises if the store is down."""

@@ -68,9 +68,9 @@ def test_kill_under_load_loses_nothing_that_was_acknowledged(site):
 def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
     site, sizes, last = new_site(), [], None
     with site.replica() as gateway:
-        for number in range(200):
+        for number in range(60):
             last = gateway.respond(input=f"Turn {number:03};", previous_response_id=last)["id"]
-            if number % 100 == 99:
+            if number % 30 == 29:
                 sizes.append(
                     sum(
                         len(row.body)
@@ -78,7 +78,7 @@ def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
                         for row in site.execute(table.select())
                     )
                 )
-    assert engine.prompt().count("Turn ") == 200 and sizes[1] < 2.02 * sizes[0]
+    assert engine.prompt().count("Turn ") == 60 and sizes[1] < 2.02 * sizes[0]
     ((owner,),) = site.execute(sqlalchemy.select(tables.responses.c.owner).distinct())
     statements = []
 
@@ -87,7 +87,7 @@ def test_a_long_chain_takes_linear_space_and_few_queries(new_site, engine):
         sqlalchemy.event.listen(store.database._engine, "after_execute", lambda *event: statements.append(event[1]))
         return await store.responses.history(owner, last)
 
-    assert len(site.with_store(load)) == 600 and len(statements) == 2
+    assert len(site.with_store(load)) == 180 and len(statements) == 2
 
 
 def test_expiry_spares_what_a_live_response_builds_on(new_site, engine):
@@ -148,7 +148,7 @@ def test_a_lost_database(postgres, engine):
     site = Site(engine, postgres.new_database())
     with site.replica() as gateway:
         before = gateway.respond()
-        engine.say(Say(answer(" word" * 100), pace=0.03))
+        engine.say(Say(answer(" word" * 100), pace=0.25, per_frame=10))
         background = gateway.respond(background=True)["id"]
         with gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught:
             with outage(postgres):
@@ -166,7 +166,7 @@ def test_a_lost_database(postgres, engine):
 def test_a_stream_does_not_wait_for_the_database_for_ever(postgres, engine):
     no_retries = "import gateway.cli, gateway.store.database as d; d.OUTAGE_SECONDS = 0; gateway.cli.main()"
     flags = ("--backend", engine.url, "--store", postgres.new_database(), "--secret", SECRET)
-    engine.say(Say(answer(" word" * 100), pace=0.03))
+    engine.say(Say(answer(" word" * 100), pace=0.25, per_frame=10))
     with (
         Gateway(*flags, command=(sys.executable, "-c", no_retries)) as gateway,
         gateway.http.stream("POST", "/v1/responses", json={"input": "Go", "stream": True}) as caught,

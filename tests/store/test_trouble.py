@@ -91,11 +91,13 @@ def test_reasoning_that_was_written_late_goes_with_its_response_on_every_replica
         await store.purge()
         with site.locked():
             await store.calls.keep_reasoning("me", {"call": ["Think."]}, "resp")
+            await store.calls.keep_sample("me", "call", "As written", "resp")
         await store.responses.add(ResponseSource("me", []), DONE)
-        assert site.count(tables.call_records) == 1
+        assert await store.calls.reasoning("me", ["call"]) == {"call": ["Think."]}
+        assert await store.calls.samples("me", ["call"]) == {"call": "As written"}
         with site.store() as other:
             await other.responses.delete("me", "resp")
-        assert await store.calls.reasoning("me", ["call"]) == {}
+        assert await store.calls.reasoning("me", ["call"]) == await store.calls.samples("me", ["call"]) == {}
 
     site.with_store(scenario)
 
@@ -163,11 +165,11 @@ def test_requests_to_a_locked_store_are_refused_before_any_generation_unless_the
         assert not engine.requests
         assert site.first.responses("GET", f"/{stored['id']}") == stored
         assert site.first.respond(previous_response_id=stored["id"], store=False)["status"] == "completed"
-        drops = site.first.metric("store_drops_total", cause="write_late")
+        drops = site.first.metric("store_failures_total", cause="write_late")
         engine.say(THOUGHT + call("get_weather", "{}"), answer("So."))
         made = site.first.post(tools=[tool()]).json()["choices"][0]["message"]["tool_calls"]
         result = {"role": "tool", "tool_call_id": made[0]["id"], "content": "sleet"}
         site.first.chat(messages=[{"role": "assistant", "tool_calls": made}, result])
         assert "Let me think." in engine.prompt()
-        assert site.first.metric("store_drops_total", cause="write_late") == drops + 1
+        assert site.first.metric("store_failures_total", cause="write_late") == drops + 1
     wait_for(lambda: site.first.http.post("/v1/responses", json={"input": "Hello"}).status_code == 200)
