@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from gateway.http.app import create_app
 from gateway.server.http_server import HttpServer
 from gateway.server.listener import Listener
+from gateway.server.memory import return_freed_memory
 from gateway.server.services import Job, Services
 from gateway.telemetry.observer import Observer
 
@@ -116,7 +117,13 @@ async def work(services: Services, listener: Listener, beside: Sequence[Job] = (
         app = create_app(services.runtime, store, services.running, services.admission, observer, settings.cors_origin)
         worker = _Worker(services, listener, HttpServer(app, services.settings))
         await worker.start()
-        jobs = [worker.run(), services.fleet.watch(), store.maintain(), services.running.maintain()]
+        jobs = [
+            worker.run(),
+            services.fleet.watch(),
+            store.maintain(),
+            services.running.maintain(),
+            return_freed_memory(),
+        ]
         tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]
         done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in running:
