@@ -9,6 +9,7 @@ import bisect
 import itertools
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -31,10 +32,10 @@ class Counter:
 
     def __init__(self, name: str, text: str, labels: Labels) -> None:
         self.name, self._text, self._labels = name, text, labels
-        self.series: Series = {}
+        self.series: Series = defaultdict(lambda: [0])
 
     def add(self, labels: Labels, amount: float = 1) -> None:
-        self.series.setdefault(labels, [0])[0] += amount
+        self.series[labels][0] += amount
 
     def family(self, series: Series) -> Metric:
         family = CounterMetricFamily(self.name, self._text, labels=self._labels)
@@ -48,10 +49,10 @@ class Histogram:
 
     def __init__(self, name: str, text: str, labels: Labels, bounds: Sequence[float]) -> None:
         self.name, self._text, self._labels, self._bounds = name, text, labels, bounds
-        self.series: Series = {}
+        self.series: Series = defaultdict(lambda: [0] * (len(bounds) + 2))
 
     def observe(self, labels: Labels, value: float) -> None:
-        numbers = self.series.get(labels) or self.series.setdefault(labels, [0] * (len(self._bounds) + 2))
+        numbers = self.series[labels]
         numbers[bisect.bisect_left(self._bounds, value)] += 1
         numbers[-1] += value
 
