@@ -41,6 +41,7 @@ class SchemaCheck(msgspec.Struct, frozen=True):
 class LarkCheck(msgspec.Struct, frozen=True):
     """Holds a Lark grammar that is known to be valid."""
 
+    salt: str
     grammar: str
 
 
@@ -89,18 +90,18 @@ class Checker:
 
     async def _lark_check(self, name: str, given: RawInput, salt: str) -> Check:
         try:
-            fault = await self._run(False, lark_validation.grammar_fault, given.grammar)
+            fault = await self._run(False, lark_validation.grammar_fault, salt, given.grammar)
         except (TimeoutError, anyio.BrokenWorkerProcess):
             fault = f"it takes more than {bounds.CHECK_SECONDS} s to compile"
         if fault:
             raise InvalidSchema(f"Invalid Lark grammar for tool {name!r}: {fault.removesuffix('.')}.")
-        return self._checks.put((salt, given), LarkCheck(given.grammar), len(given.grammar))
+        return self._checks.put((salt, given), LarkCheck(salt, given.grammar), len(given.grammar))
 
     async def violation(self, check: Check, text: str) -> str | None:
         """What is wrong with the text, if anything is."""
         try:
             if isinstance(check, LarkCheck):
-                return await self._run(False, lark_validation.violation, check.grammar, text)
+                return await self._run(False, lark_validation.violation, check.salt, check.grammar, text)
             quick = check.nodes is not None and check.nodes * len(text) <= _QUICK_NODES_TIMES_CHARS
             return await self._run(quick, validation.violation, check.salt, check.schema, text, check.is_json)
         except (TimeoutError, anyio.BrokenWorkerProcess):

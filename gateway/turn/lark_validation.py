@@ -13,24 +13,24 @@ from lark.lexer import Lexer, PatternRE, TerminalDef
 _FOREIGN_IMPORT = re.compile(r"%import(?![ \t]+(?:common|unicode)\b)")
 
 
-def grammar_fault(grammar: str) -> str | None:
+def grammar_fault(salt: str, grammar: str) -> str | None:
     """What makes a grammar invalid."""
     if _FOREIGN_IMPORT.search(grammar):
         return "only `common` and `unicode` can be imported"
     try:
-        _parser(grammar, "earley")
+        _parser(salt, grammar, "earley")
     except Exception as error:  # Lark lets the errors of its own parts through, such as those of patterns.
         return " ".join(str(error).split())[:300]
     return None
 
 
-def violation(grammar: str, text: str) -> str | None:
+def violation(salt: str, grammar: str, text: str) -> str | None:
     # LALR is a hundred times as fast, and what it accepts is valid. It can't read every grammar or every valid text.
     with contextlib.suppress(LarkError):
-        _parser(grammar, "lalr").parse(text)
+        _parser(salt, grammar, "lalr").parse(text)
         return None
     try:
-        _parser(grammar, "earley").parse(text)
+        _parser(salt, grammar, "earley").parse(text)
     except UnexpectedInput as error:
         return (
             f"at line {error.line}, column {error.column}, it leaves the grammar" if error.line > 0 else "it ends early"
@@ -47,10 +47,11 @@ class _NoLexer(Lexer):
 
 
 @functools.lru_cache(maxsize=32)
-def _parser(grammar: str, algorithm: str) -> Lark:
+def _parser(salt: str, grammar: str, algorithm: str) -> Lark:
     """Lark refuses a terminal that can be empty, which OpenAI takes and Codex sends, as in `"+" /(.*)/`.
 
     So the rules are written out again, with each such terminal made optional and kept from matching nothing.
+    `salt` only keeps tenants apart in the cache.
     """
     loaded = Lark(grammar, lexer=_NoLexer, regex=True)
     terminals = {f"T{at}": terminal for at, terminal in enumerate(loaded.terminals)}

@@ -113,3 +113,8 @@ def test_an_mcp_servers_schema_past_the_limits_spoils_no_other():
     tools = tuple(Tool(name, parameters=schema, host=Hosting("server", name)) for name, schema in schemas.items())
     text = Developer("", tools).text()
     assert "type deep = (_: any)" in text and "a: string" in text
+
+
+def test_a_pointer_from_the_root_is_found_from_inside_a_part_with_an_id():
+    schema = {**record(x={"$id": "https://example.com/x", "$ref": "#/$defs/Name"}), "$defs": {"Name": STRING}}
+    assert typescript(schema, lenient=True) == "{\nx: string,\n}"

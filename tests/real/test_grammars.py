@@ -13,14 +13,14 @@ from harness.schemas import SCHEMAS, record
 
 # Chance alone would take thousands of tokens to close a message or a string.
 BIAS = {markers.END: 11, **dict.fromkeys(markers.STOPS, 12), **{tokenizer.encode(text)[0]: 11 for text in '"}],'}}
-# Nor need the model go on opening new messages.
-BIAS |= {tokenizer.encode("final")[0]: 12}
+# For tests of the JSON alone. Each token costs a pass over the whole vocabulary.
+NO_ASIDES = BIAS | {tokenizer.encode("final")[0]: 40}
 SEEDS = range(3)
 ENFORCED = [name for name in SCHEMAS if not (VLLM_ENV and name == "lengths")]
 
 
-def turns(gateway, **fields):
-    replies = [gateway.chat(stream=True, seed=seed, logit_bias=BIAS, max_tokens=400, **fields) for seed in SEEDS]
+def turns(gateway, bias=BIAS, **fields):
+    replies = [gateway.chat(stream=True, seed=seed, logit_bias=bias, max_tokens=400, **fields) for seed in SEEDS]
     finished = [reply for reply in replies if reply["finish_reason"] != "length"]
     assert finished
     return finished
@@ -28,14 +28,16 @@ def turns(gateway, **fields):
 
 @pytest.mark.parametrize("name", ENFORCED)
 def test_every_answer_fits_its_format(babbling, name):
-    for reply in turns(babbling, response_format=json_format(SCHEMAS[name])):
+    for reply in turns(babbling, response_format=json_format(SCHEMAS[name]), reasoning_effort="none"):
         jsonschema.validate(json.loads(reply["content"]), SCHEMAS[name])
 
 
 @pytest.mark.parametrize("name", ENFORCED)
 def test_every_strict_call_fits_its_tool(babbling, name):
     tools = [tool("chosen", SCHEMAS[name], strict=True), tool("other")]
-    for reply in turns(babbling, tools=tools, tool_choice={"type": "function", "function": {"name": "chosen"}}):
+    for reply in turns(
+        babbling, NO_ASIDES, tools=tools, tool_choice={"type": "function", "function": {"name": "chosen"}}
+    ):
         (made,) = reply["calls"]
         assert made["name"] == "chosen"
         jsonschema.validate(json.loads(made["arguments"]), SCHEMAS[name])

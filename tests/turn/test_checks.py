@@ -36,6 +36,7 @@ def strict(schema):
         ({"items": [STRING], "additionalItems": {"$ref": "#/items/0"}}, ["a", "b"], ["a", 1]),
         ({"$ref": "#here", "definitions": {"a": {"$id": "#here", **NULL}}}, None, 1),
         ({"$schema": DRAFTS[0], "$ref": "#here", "definitions": {"a": {"id": "#here", **NULL}}}, None, 1),
+        ({"type": "array", "items": {"id": "Inner", "$ref": "#"}}, [[]], [1]),
         ({"$id": "T0", "type": "array", "items": {"$ref": "T0"}}, [[]], [1]),
         ({"$ref": "#/parts/a%20b", "parts": {"a b": {"items": [NULL]}}}, [None], [1]),
         (
@@ -80,11 +81,11 @@ SUMS = 'start: sum\n?sum: sum "+" NUMBER | "(" sum ")" | NUMBER\n%import common.
     ],
 )
 def test_lark_grammars(grammar, good, bad):
-    assert lark_validation.grammar_fault(grammar) is None
-    assert lark_validation.violation(grammar, good) is None
-    assert lark_validation.violation(grammar, bad)
+    assert lark_validation.grammar_fault("", grammar) is None
+    assert lark_validation.violation("", grammar, good) is None
+    assert lark_validation.violation("", grammar, bad)
 
 
 @pytest.mark.parametrize("grammar", ['other: "a"', 'start: ("a"', "start: /(/", "start: X\n%import .local.X"])
 def test_invalid_lark_grammars(grammar):
-    assert lark_validation.grammar_fault(grammar)
+    assert lark_validation.grammar_fault("", grammar)

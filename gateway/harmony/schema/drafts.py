@@ -13,7 +13,7 @@ from gateway.harmony.schema.mending import mend
 _OLD_DRAFT = re.compile(r"/draft-0[3-7]/")
 _KEPT_BESIDE_REF = {"$ref", "title", "description", "default", "examples", *DEFINITIONS}
 _TUPLE_KEYWORDS = {"items": "prefixItems", "additionalItems": "items"}
-_LONGEST_ID = 2000
+_LONGEST_ID = 500
 
 
 class _Place(NamedTuple):
@@ -52,6 +52,8 @@ class _Index:
     def __init__(self, root: Node, lenient: bool) -> None:
         self.nodes: list[Node] = []
         self._lenient = lenient
+        # In later drafts `id` means nothing, and zod writes it into definitions.
+        self._id_keyword = "id" if "/draft-04/" in str(root.get("$schema")) else "$id"
         self._places: dict[int, _Place] = {}
         self._by_address: dict[str, Node] = {"": root}
         self._add(root, _Place(None, (), ""))
@@ -59,8 +61,11 @@ class _Index:
     def references(self) -> Iterator[tuple[Node, _Place | None]]:
         # A target under an unknown keyword joins the list while it is being read.
         for node in self.nodes:
-            if (ref := node.get("$ref")) is not None:
-                yield node, self._find(_join(self._places[id(node)].base, ref)) if isinstance(ref, str) else None
+            if isinstance(ref := node.get("$ref"), str):
+                # People often write a pointer from the root inside a part that has an `$id` of its own.
+                yield node, self._find(_join(self._places[id(node)].base, ref)) or self._find(ref)
+            elif ref is not None:
+                yield node, None
 
     def _add(self, first: Node, first_place: _Place) -> None:
         waiting = [(first, first_place)]
@@ -70,7 +75,9 @@ class _Index:
                 continue
             if self._lenient:
                 mend(node)
-            if isinstance(name := node.get("$id", node.get("id")), str) and len(name) < _LONGEST_ID:
+            name = node.get("$id", node.get(self._id_keyword))
+            # Generators write a node's own pointer as its id, which would hide the real target if it were stale.
+            if isinstance(name, str) and len(name) < _LONGEST_ID and not name.startswith("#/"):
                 address = _join(place.base, name)[:_LONGEST_ID].removesuffix("#")
                 self._by_address.setdefault(address, node)
                 place = place._replace(base=address.partition("#")[0])

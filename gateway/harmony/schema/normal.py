@@ -10,6 +10,7 @@ whatever is valid, but for undeclared keys in an object that declares some.
 import itertools
 import re
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -187,7 +188,7 @@ class _Normaliser:
 
     def _name(self, ref: str) -> str:
         if ref not in self._names:
-            name = "Root" if ref == "#" else re.sub(r"\W", "_", ref.rpartition("/")[2][:100], flags=re.ASCII)
+            name = "Root" if ref == "#" else re.sub(r"\W", "_", unquote(ref.rpartition("/")[2])[:100], flags=re.ASCII)
             while not name or name in self._taken:
                 name = f"{name}_{len(self._names)}"
             self._names[ref] = name
