@@ -13,8 +13,11 @@ from harness.schemas import SCHEMAS, record
 
 # Chance alone would take thousands of tokens to close a message or a string.
 BIAS = {markers.END: 11, **dict.fromkeys(markers.STOPS, 12), **{tokenizer.encode(text)[0]: 11 for text in '"}],'}}
-# For tests of the JSON alone. Each token costs a pass over the whole vocabulary.
-NO_ASIDES = BIAS | {tokenizer.encode("final")[0]: 40}
+# Each token costs a pass over the whole vocabulary, so the model is kept from padding and from one aside after another.
+SPACES = [token for token in range(markers.FIRST_SPECIAL) if tokenizer.decode([token]).isspace()]
+ASIDES = {tokenizer.encode(name[:end])[0] for name in ("analysis", "commentary") for end in range(1, 11)}
+BIAS |= dict.fromkeys(SPACES, -5) | dict.fromkeys(ASIDES, -1.5) | {tokenizer.encode('"')[0]: 12.5}
+NO_ASIDES = BIAS | dict.fromkeys(ASIDES, -20)
 SEEDS = range(3)
 ENFORCED = [name for name in SCHEMAS if not (VLLM_ENV and name == "lengths")]
 
