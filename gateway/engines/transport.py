@@ -41,12 +41,14 @@ class Transport:
         # It is used without httpx's client, whose cookies, redirects and hooks only cost time here.
         self._http = AiohttpTransport(verify=verify, limits=_LIMITS)
         self._urls: dict[str, httpx.URL] = {}
+        self._is_closed = False
         self._tls_name = None
         if address:
             self._headers["host"] = httpx.URL(url).netloc.decode()
             self._tls_name = httpx.URL(url).raw_host.decode() if is_tls else None
 
     async def aclose(self) -> None:
+        self._is_closed = True
         await self._http.aclose()
 
     def post(self, path: str, body: dict[str, Any], headers: dict[str, str] | None = None) -> "Exchange":
@@ -73,6 +75,9 @@ class Transport:
     def _exchange(
         self, path: str, body: dict[str, Any] | None, headers: dict[str, str], read_timeout: float | None
     ) -> "Exchange":
+        if self._is_closed:
+            # The library would open new connections, which nobody would close.
+            raise EngineUnavailable(f"The engine at {self.url} is no longer in use.")
         if path not in self._urls:
             url = httpx.URL(self.url + path)
             self._urls[path] = url.copy_with(host=self._address) if self._address else url

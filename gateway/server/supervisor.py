@@ -71,6 +71,7 @@ class _Supervisor:
         self._services = services
         self._listener = listener
         self._reloader = reloader
+        self._next_reload_check = 0.0
         self._workers: dict[int, BaseProcess] = {}
         self._is_stopping = False
         # Only this process keeps the second end, so the first becomes readable when it dies.
@@ -105,7 +106,8 @@ class _Supervisor:
         self._listener.answer_successor(is_draining=self._is_stopping)
         if self._listener.has_successor() and not self._is_stopping:
             self._stop(signal.SIGTERM, None)
-        if not self._is_stopping:
+        if time.monotonic() >= self._next_reload_check:
+            self._next_reload_check = time.monotonic() + _POLL_SECONDS
             self._reloader.poll(self._services.shared_settings)
 
     def _replace_dead_workers(self) -> None:
@@ -114,6 +116,8 @@ class _Supervisor:
                 continue
             del self._workers[number]
             self._services.counters.release_worker(number)
+            if self._is_stopping and process.exitcode:
+                log.warning("Worker %d ended with status %s, which cut its open requests.", number, process.exitcode)
             if not self._is_stopping:
                 log.warning("Worker %d ended with status %s; starting another.", number, process.exitcode)
                 time.sleep(_RESTART_PAUSE_SECONDS)

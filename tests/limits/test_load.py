@@ -30,7 +30,9 @@ def post(gateway, key="operator", **fields):
 @pytest.fixture(scope="module", params=[1, 3], ids=["one worker", "three workers"])
 def limited(request, shared_engine):
     flags = ("--workers", request.param, "--max-concurrency", 4, "--max-queue", 2)
-    with Gateway("--backend", shared_engine.url, *flags, config=KEYS) as gateway:
+    # So that a slow machine does not time a waiting request out.
+    patient = {"gateway.core.bounds.QUEUE_SECONDS": 100}
+    with Gateway("--backend", shared_engine.url, *flags, config=KEYS, constants=patient) as gateway:
         gateway.http.headers.update({"authorization": "Bearer operator", "connection": "close"})
         yield gateway
 
@@ -77,9 +79,18 @@ def test_the_queue_is_bounded_and_moves_on(gateway, engine):
                 assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
                 assert "2 wait" in refused.json()["error"]["message"]
             wait_for(lambda: gateway.metric("queued_requests") == 0)
-            assert "within 5 s" in post(gateway, stream=True).json()["error"]["message"]
             waiting = pool.submit(post, gateway, n=4)
             wait_for(lambda: gateway.metric("queued_requests") == 1)
             assert not engine.requests
         assert len(waiting.result().json()["choices"]) == 4
     assert post(gateway, n=5).json()["error"]["param"] == "n"
+
+
+def test_a_request_waits_only_so_long(engine):
+    engine.say(ENDLESS)
+    impatient = {"gateway.core.bounds.QUEUE_SECONDS": 0.1}
+    with Gateway("--backend", engine.url, "--max-concurrency", 1, constants=impatient) as gateway:
+        with open_streams(gateway, 1):
+            wait_for(lambda: engine.requests)
+            assert "within 0.1 s" in gateway.error(503, stream=True)["message"]
+        assert gateway.metric("queued_requests") == 0

@@ -51,7 +51,7 @@ def test_a_stuck_worker_does_not_keep_the_gateway_alive(engine):
     with Gateway("--backend", engine.url, "--workers", 2, "--drain-seconds", 0, constants=soon) as gateway:
         wait_for(psutil.Process(gateway.process.pid).children)[0].suspend()
         gateway.process.terminate()
-        assert gateway.process.wait(30) == 0
+        assert gateway.process.wait(30) == 0 and "cut its open requests" in gateway.log()
 
 
 def test_a_client_that_does_not_read_holds_the_engine_back(engine):
