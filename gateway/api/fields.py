@@ -18,6 +18,10 @@ TopLogprobs = Annotated[int, Field(ge=0, le=bounds.TOP_LOGPROBS)]
 # -1 is llama.cpp's and vLLM's word for no budget.
 Budget = Annotated[int, Field(ge=-1)]
 FormatName = Annotated[str, Field(max_length=bounds.NAME_CHARS)]
+ModelIdentity = Annotated[str, Field(min_length=1, max_length=bounds.IDENTITY_CHARS)]
+_JsonSchema = Json | Annotated[str, Field(max_length=bounds.BODY_VALUES)]
+_Regex = Annotated[str, Field(min_length=1)]
+_Choices = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _RepetitionPenalty = Annotated[float, Field(gt=0, le=2)]
 _Biases = dict[int, Annotated[float, Field(ge=-100, le=100)]]
@@ -53,13 +57,21 @@ class StructuredOutputs(RequestModel):
 
     model_config = ConfigDict(extra="allow")
 
-    json_: Json | Annotated[str, Field(max_length=bounds.BODY_VALUES)] | None = Field(None, alias="json")
+    json_: _JsonSchema | None = Field(None, alias="json")
     json_object: bool | None = None
-    regex: Annotated[str, Field(min_length=1)] | None = None
-    choice: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, fail_fast=True)] | None = None
+    regex: _Regex | None = None
+    choice: _Choices | None = None
+
+
+class StreamOptions(RequestModel):
+    include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
+    """Every chunk has the usage so far."""
 
 
 class GenerationRequest(RequestModel):
+    """Holds the fields that mean the same in every dialect."""
+
     # Some of the other fields must be refused by name. Built at the start, or the first request would hold up others.
     model_config = ConfigDict(extra="allow", defer_build=False)
 
@@ -73,6 +85,19 @@ class GenerationRequest(RequestModel):
     """The older name of `safety_identifier`."""
     parallel_tool_calls: bool | None = None
     structured_outputs: StructuredOutputs | None = None
+    guided_json: _JsonSchema | None = None
+    """This and the next two are older spellings of `structured_outputs`."""
+    guided_regex: _Regex | None = None
+    guided_choice: _Choices | None = None
+    model_identity: ModelIdentity | None = None
+    """Replaces the first sentence of the system message."""
+    cache_salt: Annotated[str, Field(min_length=1)] | None = None
+    """Prompts with different salts share no cache."""
+    priority: Annotated[int, Field(gt=-(2**31), lt=2**31)] | None = None
+    """In the engine's queue, lower comes first."""
+    ignore_eos: bool | None = None
+    min_tokens: Annotated[int, Field(ge=0)] | None = None
+    stop_token_ids: Annotated[list[int], Field(max_length=bounds.STOP_TOKEN_IDS, fail_fast=True)] | None = None
     thinking_token_budget: Budget | None = None
     stop_reasoning_loops: bool | None = None
     """False lets the reasoning repeat itself without end."""
@@ -101,6 +126,10 @@ class GenerationRequest(RequestModel):
             seed=None if self.seed == -1 else self.seed,
             logit_bias=self.logit_bias,
             top_logprobs=top_logprobs,
+            ignore_eos=bool(self.ignore_eos),
+            min_tokens=self.min_tokens or 0,
+            stop_token_ids=tuple(self.stop_token_ids or ()),
+            priority=self.priority or 0,
         )
 
     def end_user(self) -> str | None:

@@ -18,11 +18,10 @@ class Entry(Struct, omit_defaults=True, gc=False):
     top_logprobs: "list[Entry] | None" = None
 
 
-def entry_of(scored: Logprob) -> Entry:
-    top = [
-        _entry(tokenizer.spell(token), value) for token, value in zip(scored.top_ids, scored.top_values, strict=True)
-    ]
-    return _entry(b"".join(map(tokenizer.spell, scored.ids)), scored.value, top)
+def entry_of(scored: Logprob, *, names_ids: bool = False) -> Entry:
+    """With `names_ids`, a token is called `token_id:123` and not by its text."""
+    top = [_entry((token,), value, names_ids) for token, value in zip(scored.top_ids, scored.top_values, strict=True)]
+    return _entry(scored.ids, scored.value, names_ids, top)
 
 
 def encoded_entries(logprobs: Sequence[Logprob]) -> list[Raw]:
@@ -30,5 +29,8 @@ def encoded_entries(logprobs: Sequence[Logprob]) -> list[Raw]:
     return [Raw(msgspec.json.encode(entry_of(scored))) for scored in logprobs]
 
 
-def _entry(token: bytes, logprob: float, top: list[Entry] | None = None) -> Entry:
-    return Entry(token.decode(errors="backslashreplace"), logprob, list(token), top)
+def _entry(ids: tuple[int, ...], logprob: float, names_ids: bool, top: list[Entry] | None = None) -> Entry:
+    text = b"".join(map(tokenizer.spell, ids))
+    return Entry(
+        f"token_id:{ids[-1]}" if names_ids else text.decode(errors="backslashreplace"), logprob, list(text), top
+    )

@@ -1,5 +1,6 @@
 """The one way from a request to its reply, for every dialect and every transport."""
 
+import hashlib
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -47,10 +48,14 @@ class Pipeline:
         context.stats.requested_model = request.model
         refuse_unsupported(request)
         lowered = await dialect.lower(request, context)
-        # These two mean the same in every dialect.
+        if request.cache_salt:
+            # Mixed with the tenant's, or a caller could name another tenant's part of a cache.
+            salt = hashlib.sha256(f"{context.caller.salt} {request.cache_salt}".encode()).hexdigest()
+            context.caller = replace(context.caller, salt=salt)
+        # These mean the same in every dialect.
         lowered = replace(
             lowered,
-            conversation=with_stated_effort(lowered.conversation),
+            conversation=replace(with_stated_effort(lowered.conversation), model_identity=request.model_identity),
             options=replace(lowered.options, stop_reasoning_loops=request.stop_reasoning_loops),
         )
         return lowered, await self._find_model(context, request.model)

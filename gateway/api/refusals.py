@@ -23,18 +23,17 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     **dict.fromkeys(("compaction", "container", "mcp_servers", "output_config", "stop_sequences", "system")),
     "resumption": {"type": "disabled"},
     # vLLM and SGLang
-    **dict.fromkeys(("allowed_token_ids", "bad_words", "cache_salt", "chat_template", "documents")),
+    **dict.fromkeys(("allowed_token_ids", "bad_words", "chat_template", "documents")),
     **dict.fromkeys(("logits_processors", "logprob_token_ids", "prompt_logprobs", "repetition_detection")),
-    **dict.fromkeys(("stop_regex", "stop_token_ids", "truncate_prompt_tokens")),
-    **dict.fromkeys(("guided_choice", "guided_grammar", "guided_json", "guided_regex", "ebnf", "regex", "lora_path")),
-    **dict.fromkeys(("continue_final_message", "echo", "ignore_eos", "include_stop_str_in_output"), False),
+    **dict.fromkeys(("stop_regex", "truncate_prompt_tokens")),
+    **dict.fromkeys(("guided_grammar", "ebnf", "regex", "lora_path")),
+    **dict.fromkeys(("continue_final_message", "echo", "include_stop_str_in_output"), False),
     **dict.fromkeys(("no_stop_trim", "return_prompt_text", "return_token_ids", "return_tokens_as_token_ids"), False),
     "add_generation_prompt": True,
     "best_of": 1,
     "chat_template_kwargs": {},
     "include_reasoning": True,
     "length_penalty": 1,
-    "min_tokens": 0,
     "use_beam_search": False,
     "watermarking": False,
     # llama.cpp
@@ -46,7 +45,7 @@ _NEUTRAL_VALUES: dict[str, Any] = {
 }
 # Names for one thing. A refusal advises the first that the dialect has.
 _SYNONYMS = (
-    ("structured_outputs", "guided_choice", "guided_json", "guided_regex", "regex"),
+    ("structured_outputs", "regex"),
     ("max_output_tokens", "max_completion_tokens", "max_tokens"),
     ("messages", "input", "prompt"),
     ("instructions", "system", "messages"),

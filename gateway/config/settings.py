@@ -126,7 +126,7 @@ class Settings(BaseSettings):
     """Field of a Chat reply that holds the reasoning."""
     reasoning_events: Literal["openai", "open-responses"] = "openai"
     """Whose names the reasoning events of a Responses stream have."""
-    call_header: Literal["plain", "constrain", "recipient-first"] = "plain"
+    call_header: Literal["plain", "constrain", "recipient-first", "as-written"] = "plain"
     """Form of the header of earlier tool calls in the prompt."""
     tool_grammar: Literal["off", "frame", "schema"] = "frame"
     """How far a grammar holds calls to tools that are not strict."""

@@ -27,3 +27,5 @@ CHECK_SECONDS = 3
 QUEUE_SECONDS = 5
 # How long a stream may be silent before it shows that it is alive.
 KEEP_ALIVE_SECONDS = 10
+STOP_TOKEN_IDS = 256
+IDENTITY_CHARS = 8000

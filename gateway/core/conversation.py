@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gateway.core.token_ids import PackedIds
+
 Effort = Literal["none", "low", "medium", "high"]
 
 
@@ -38,6 +40,8 @@ class Call(Struct, frozen=True):
     arguments: str
     is_json: bool = True
     is_builtin: bool = False
+    # The ids of its whole turn, to be shown in place of its text. Empty for a turn's later calls.
+    sampled: PackedIds | None = None
 
 
 class Result(Struct, frozen=True):
@@ -129,3 +133,7 @@ class Conversation(Struct, frozen=True):
     verbosity: Literal["low", "medium", "high"] | None = None
     # Shows the model the reasoning of finished turns too.
     keep_reasoning: bool = False
+    # The start of the model's next message, which it is to continue.
+    prefill: Reasoning | AssistantText | None = None
+    # In place of the system message's first sentence.
+    model_identity: str | None = None

@@ -61,6 +61,10 @@ REPAIR_NOTES = {
 }
 
 
+# What OpenAI reports for a token that has next to no chance.
+LEAST_LOGPROB = -9999.0
+
+
 class Logprob(Struct, gc=False):
     """Scores a token and its alternatives. It is compact, since a reply may hold very many."""
 
@@ -111,6 +115,18 @@ class Usage(Struct):
         return Usage(*map(operator.add, astuple(self), astuple(other)))
 
 
+class Sampled(Struct):
+    """The engine has sent these ids, headers and reasoning included. The events that they give come next."""
+
+    ids: Sequence[int]
+    # One for each id, if they were asked for.
+    logprobs: Sequence[Logprob]
+    # The places in the turn of ids that the engine did not send, and that were encoded again from its text.
+    rebuilt: Sequence[int]
+    # Of the turn so far.
+    usage: Usage
+
+
 class Compacted(Struct):
     """The conversation so far has been replaced by a summary, at this cost."""
 
@@ -128,4 +144,4 @@ class Finished(Struct):
     stop_string: str | None = None
 
 
-Event = Opened | Text | ToolStarted | ToolResult | Compacted | Finished
+Event = Opened | Text | ToolStarted | ToolResult | Sampled | Compacted | Finished

@@ -24,6 +24,20 @@ class Sampling(Struct, frozen=True):
     logit_bias: dict[int, float] | None = None
     # How many alternatives to report beside each token's log probability; None reports nothing.
     top_logprobs: int | None = None
+    # The model's stop tokens end nothing, or may not be drawn until it has written this many.
+    ignore_eos: bool = False
+    min_tokens: int = 0
+    stop_token_ids: tuple[int, ...] = ()
+    # In the engine's queue, lower comes first.
+    priority: int = 0
+
+    @property
+    def fixes_length(self) -> bool:
+        return self.ignore_eos or self.min_tokens > 0
+
+    def after(self, tokens: int) -> Self:
+        """For an engine that goes on after this many tokens."""
+        return replace(self, min_tokens=max(0, self.min_tokens - tokens)) if self.min_tokens else self
 
     def with_seed_offset(self, offset: int) -> Self:
         """Choices and retries would all be the same under one seed."""
@@ -74,6 +88,12 @@ class TurnOptions(Struct, frozen=True):
     # None leaves it to the settings.
     stop_reasoning_loops: bool | None = None
     stop: tuple[str, ...] = ()
+    # The turn gives a Sampled event for each read from the engine.
+    reports_tokens: bool = False
+    # The turn is one unbroken sample, as training needs it: nothing is inserted, taken back or tried again.
+    is_unbroken: bool = False
+    # Its ids are kept, so that the next prompt can hold them as they were sampled.
+    keeps_sample: bool = False
     # Drops old turns from a prompt that does not fit.
     truncate: bool = False
     # The error for a prompt that does not fit is to say how long it is.

@@ -5,7 +5,7 @@ import random
 import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -13,17 +13,15 @@ from msgspec import Struct
 
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import EngineFailure, EngineLost, EngineUnavailable
-from gateway.core.events import Logprob
+from gateway.core.events import LEAST_LOGPROB, Logprob
 from gateway.core.options import Sampling
 from gateway.core.token_ids import PackedIds
 from gateway.engines.batching import Coalescer
 from gateway.engines.traffic import Reply, Traffic
 from gateway.engines.transport import Transport
+from gateway.harmony.markers import STOPS
 
 GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
-
-# What OpenAI reports for a token that has next to no chance.
-_LEAST_LOGPROB = -9999.0
 
 
 class Generation(Struct):
@@ -55,6 +53,8 @@ class Batch(Struct, gc=False):
     generated: int | None = None
     cached: int | None = None
     finish: Literal["stop", "length"] | None = None
+    # The places among `ids` of those that the engine did not send, and that were encoded again from its text.
+    rebuilt: list[int] = []
     # The engine has said that it is still reading the prompt.
     is_reading: bool = False
 
@@ -89,6 +89,8 @@ class Description(Struct, frozen=True):
     # For the operator, about its flags.
     advice: str = ""
     is_lora: bool = False
+    # What a priority is multiplied by, for an engine that schedules by it only if it was started so.
+    priority_sign: int | None = None
     # The engine was too slow to say all of it.
     is_partial: bool = False
 
@@ -225,7 +227,11 @@ def logprob(token: int, value: float | None, top: Iterable[tuple[int, float | No
 
 
 def _finite(value: float | None) -> float:
-    return _LEAST_LOGPROB if value is None else max(value, _LEAST_LOGPROB)
+    return LEAST_LOGPROB if value is None else max(value, LEAST_LOGPROB)
+
+
+def stop_ids(sampling: Sampling) -> Sequence[int]:
+    return sampling.stop_token_ids if sampling.ignore_eos else (*STOPS, *sampling.stop_token_ids)
 
 
 def shared_sampling(sampling: Sampling) -> dict[str, Any]:
@@ -238,6 +244,8 @@ def shared_sampling(sampling: Sampling) -> dict[str, Any]:
         "presence_penalty": sampling.presence_penalty,
         "frequency_penalty": sampling.frequency_penalty,
     }
+    if sampling.ignore_eos:
+        fields["ignore_eos"] = True
     if sampling.logit_bias:
         fields["logit_bias"] = sampling.logit_bias
     return fields

@@ -132,6 +132,14 @@ class LlamaCpp(Engine):
             "repeat_penalty": sampling.repetition_penalty,
             **shared_sampling(sampling),
         }
+        if sampling.priority:
+            raise Unsupported("llama.cpp has no 'priority': it serves requests in their order.", param="priority")
+        if sampling.min_tokens >= generation.max_tokens:
+            # To llama.cpp this means that no stop token may be drawn.
+            body["ignore_eos"] = True
+        elif sampling.min_tokens and not sampling.ignore_eos:
+            message = "llama.cpp has no 'min_tokens' below the limit on output tokens. Use 'ignore_eos'."
+            raise Unsupported(message, param="min_tokens")
         if sampling.seed is not None:
             body["seed"] = sampling.seed % _SEEDS
         if sampling.top_logprobs is not None:
@@ -169,6 +177,7 @@ class _Reader:
             batch.cached = parsed.timings.cache_n if parsed.timings else 0
         elif ids and parsed.tokens_predicted - self._seen > len(ids):
             ids = _with_dropped_ids(ids, msgspec.json.decode(bytes(parsed.content).decode(errors="replace")))
+            batch.rebuilt += range(len(batch.ids), len(batch.ids) + len(ids) - (ids[-1] == parsed.tokens[-1]))
         if self._top_logprobs is not None and ids:
             batch.logprobs += _logprobs(ids, parsed, self._top_logprobs)
         self._seen = batch.generated = parsed.tokens_predicted

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.core.errors import ContextOverflow, EngineFailure
+from gateway.core.errors import ContextOverflow, EngineFailure, Unsupported
 from gateway.core.events import Logprob
 from gateway.core.token_ids import PackedIds
 from gateway.engines.base import (
@@ -20,10 +20,11 @@ from gateway.engines.base import (
     logprob,
     other_family,
     shared_sampling,
+    stop_ids,
 )
 from gateway.engines.errors import engine_error, error_from
 from gateway.engines.transport import Transport
-from gateway.harmony.markers import START, STOPS, spelling
+from gateway.harmony.markers import START, spelling
 
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
 _FIRST_WITH_SAFE_TOKEN_TAGS = (1, 0, 1)
@@ -95,7 +96,14 @@ class Sglang(Engine):
         advice = [_CUMULATIVE] * (info.get("incremental_streaming_output") is False)
         advice += [_TRUNCATES] * bool(info.get("allow_auto_truncate"))
         length = min(filter(None, lengths), default=None)
-        return Description(card.id, length, info.get("version"), advice=" ".join(advice), is_lora=is_lora)
+        return Description(
+            card.id,
+            length,
+            info.get("version"),
+            advice=" ".join(advice),
+            is_lora=is_lora,
+            priority_sign=_priority_sign(info),
+        )
 
     def grammar_format(self) -> GrammarFormat:
         return "tag-by-id" if (self.release() or ()) >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"
@@ -104,18 +112,25 @@ class Sglang(Engine):
         sampling = generation.sampling
         parameters = {
             "max_new_tokens": generation.max_tokens,
-            "stop_token_ids": STOPS,
+            "stop_token_ids": stop_ids(sampling),
             "top_k": sampling.top_k or -1,
             "repetition_penalty": sampling.repetition_penalty,
             **shared_sampling(sampling),
         }
         if generation.stream_interval > 1:
             parameters["stream_interval"] = generation.stream_interval
+        if sampling.min_tokens:
+            parameters["min_new_tokens"] = min(sampling.min_tokens, generation.max_tokens)
         if sampling.seed is not None:
             parameters["sampling_seed"] = sampling.seed
         if generation.grammar:
             parameters["structural_tag"] = generation.grammar
         body = {"input_ids": generation.prompt.as_json(), "stream": True, "sampling_params": parameters}
+        if sign := self.description.priority_sign:
+            # Without one, a request would come after all that have one.
+            body["priority"] = sign * sampling.priority
+        elif sampling.priority:
+            raise Unsupported("'priority' needs SGLang to run with --enable-priority-scheduling.", param="priority")
         if self.description.is_lora:
             body["lora_path"] = self.description.model
         if generation.cache_salt:
@@ -130,6 +145,12 @@ class Sglang(Engine):
 
 
 ADAPTER = Sglang
+
+
+def _priority_sign(info: dict[str, Any]) -> int | None:
+    if not info.get("enable_priority_scheduling"):
+        return None
+    return 1 if info.get("schedule_low_priority_values_first") else -1
 
 
 def _draft_tokens(info: dict[str, Any]) -> int:

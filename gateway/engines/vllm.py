@@ -20,10 +20,11 @@ from gateway.engines.base import (
     logprob,
     other_family,
     shared_sampling,
+    stop_ids,
 )
 from gateway.engines.errors import error_from
 from gateway.engines.transport import Transport
-from gateway.harmony.markers import START, STOPS, spelling
+from gateway.harmony.markers import START, spelling
 
 _FIRST_WITH_IDS = (0, 10, 2)
 # Up to 0.26, the gpt-oss reasoning parser holds a grammar back until the final channel opens. 0.27 does not tell the
@@ -98,7 +99,7 @@ class Vllm(Engine):
             "max_tokens": generation.max_tokens,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "stop_token_ids": STOPS,
+            "stop_token_ids": stop_ids(sampling),
             "return_token_ids": True,
             "top_k": sampling.top_k or -1,
             "repetition_penalty": sampling.repetition_penalty,
@@ -106,6 +107,10 @@ class Vllm(Engine):
         }
         if generation.stream_interval > 1:
             body["stream_interval"] = generation.stream_interval
+        if sampling.min_tokens:
+            body["min_tokens"] = min(sampling.min_tokens, generation.max_tokens)
+        if sampling.priority:
+            body["priority"] = sampling.priority
         if sampling.seed is not None:
             body["seed"] = sampling.seed
         if sampling.top_logprobs is not None:

@@ -49,6 +49,10 @@ class Tokens(Struct, gc=False):
     finish: Literal["stop", "length"] | None = None
     logprobs: Sequence[Logprob | None] = ()
     cached: int | None = None
+    # The places among `ids` of those that were encoded again from the engine's text.
+    rebuilt: Sequence[int] = ()
+    # The engine took a grammar.
+    is_constrained: bool = False
     # They spell U+FFFD, in place of a token at which the engine gave up.
     replace_invalid_text: bool = False
 
@@ -80,6 +84,7 @@ class FailoverRunner:
         self._live = live
         self._tries = Tries()
         self._invalid_tokens = 0
+        self._is_constrained = False
 
     async def generate(self, continuation: Continuation) -> AsyncGenerator[Tokens]:
         """The caller feeds each item to `continuation` before it asks for the next."""
@@ -96,7 +101,15 @@ class FailoverRunner:
                     while batch is not None:
                         count = len(batch.ids) if batch.generated is None else batch.generated - sampled
                         sampled += count
-                        yield Tokens(batch.ids, count, batch.finish, batch.logprobs, batch.cached)
+                        yield Tokens(
+                            batch.ids,
+                            count,
+                            batch.finish,
+                            batch.logprobs,
+                            batch.cached,
+                            batch.rebuilt,
+                            self._is_constrained,
+                        )
                         if len(batch.ids) > _QUICK_TOKENS or batch.logprobs:
                             await self._context.let_others_run()
                         batch = await anext(batches, None)
@@ -140,4 +153,6 @@ class FailoverRunner:
             request_id=self._context.stats.id,
             traceparent=self._context.stats.traceparent,
         )
-        return await self._grammars.start(engine, generation, request.grammar, promised=request.needs_grammar)
+        started = await self._grammars.start(engine, generation, request.grammar, promised=request.needs_grammar)
+        self._is_constrained = generation.grammar is not None
+        return started

@@ -17,10 +17,12 @@ _DESCRIPTION_CHARS = 8000
 
 
 @functools.lru_cache(maxsize=64)
-def system_message(effort: str, date: str, has_tools: bool, has_browser: bool, python: str | None) -> PackedIds:
+def system_message(
+    effort: str, date: str, has_tools: bool, has_browser: bool, python: str | None, identity: str | None
+) -> PackedIds:
     """`python` is that tool's description, or empty for the usual one. It is the operator's text, not a user's."""
     layout = layouts().systems[effort, has_tools, has_browser, python and GAPS[1]]
-    return _ids(layout, date, python and python[:_DESCRIPTION_CHARS])
+    return _ids(layout, date, python and python[:_DESCRIPTION_CHARS], identity or layouts().identity)
 
 
 def developer_text(instructions: str, tools: Sequence[tuple[str, str, str | None]]) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, UserText
+from gateway.core.token_ids import PackedIds
 
 _UNKNOWN_TOOL = "unknown_tool"
 
@@ -23,6 +24,7 @@ class HarmonyMessage(Struct, frozen=True, gc=False):
     # The model goes on after a call by closing it with `<|end|>`, and stops with `<|call|>`.
     ends_turn: bool = False
     is_builtin: bool = False
+    sampled: PackedIds | None = None
 
 
 def open_loop_start(items: Sequence[Item]) -> int:
@@ -105,7 +107,9 @@ class _History:
             self.end_round()
         call = call if call.name else replace(call, name=_UNKNOWN_TOOL)
         self._index.add(at, call)
-        self._calls.append(HarmonyMessage("call", call.arguments, call.name, call.is_json, False, call.is_builtin))
+        self._calls.append(
+            HarmonyMessage("call", call.arguments, call.name, call.is_json, False, call.is_builtin, call.sampled)
+        )
 
     def add_result(self, at: int, result: Result) -> None:
         called_at, call = self._index.take(result) or (at, Call("", result.name or _UNKNOWN_TOOL, ""))

@@ -33,6 +33,8 @@ class Layouts(Struct):
     tools_tail: str
     # By whether a tool has a description, and whether it has parameters.
     tools: dict[tuple[bool, bool], str]
+    # The usual first sentence of the system message, which is gap 2 there.
+    identity: str
 
 
 def library() -> harmony.HarmonyEncoding:
@@ -65,13 +67,14 @@ def layouts() -> Layouts:
         head,
         tail,
         tools,
+        harmony.SystemContent().model_identity or "",
     )
 
 
 def _system(
     encoding: harmony.HarmonyEncoding, effort: str, functions: bool, browser: bool, python: str | None
 ) -> Layout:
-    content = harmony.SystemContent(reasoning_effort=harmony.ReasoningEffort(effort.title()))
+    content = harmony.SystemContent(model_identity=GAPS[2], reasoning_effort=harmony.ReasoningEffort(effort.title()))
     if browser:
         content = content.with_browser_tool()
     if python is not None:

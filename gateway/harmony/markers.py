@@ -1,5 +1,9 @@
 """The special tokens of o200k_harmony."""
 
+from collections.abc import Collection
+
+from gateway.core.errors import InvalidRequest
+
 FIRST_SPECIAL = 199998
 # Harmony defines one id more, which the model lacks and which makes SGLang exit.
 VOCABULARY_SIZE = 201088
@@ -30,3 +34,11 @@ _NAMES = {
 
 def spelling(marker: int) -> str:
     return f"<|{_NAMES.get(marker) or f'reserved_{marker}'}|>"
+
+
+def check_token_ids(ids: Collection[int], param: str) -> None:
+    """An id that the model lacks must never reach an engine."""
+    for token in (min(ids), max(ids)) if ids else ():
+        if not 0 <= token < VOCABULARY_SIZE:
+            message = f"{param} names the token {token}, but the model's ids run from 0 to {VOCABULARY_SIZE - 1}."
+            raise InvalidRequest(message, param=param)

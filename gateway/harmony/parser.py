@@ -62,9 +62,12 @@ class Parser:
         self._inside_reasoning = False
         self._role_is_implied = True
         self._has_called = False
+        # Once the turn has ended and is read on as text: the markers that still end it.
+        self._ends_of_text: Collection[int] | None = None
         # The start of a character whose other bytes are still to come.
         self.partial = b""
         self._kind: Kind | None = None
+        self._json: JsonText | None = None
         self._begin_body(None)
 
     @property
@@ -94,7 +97,9 @@ class Parser:
                 self._take_run(run)
                 run = []
             in_string = self._header is None and self._json is not None and self._json.in_string
-            if in_string and self._is_constrained and token not in STOPS:
+            if self._ends_of_text is not None and token not in self._ends_of_text:
+                self._take_run([spelling(token).encode()])
+            elif in_string and self._is_constrained and token not in STOPS:
                 self.note(Repair.MARKER_IN_STRING)
                 self._take_run([spelling(token).encode()])
             else:
@@ -127,6 +132,20 @@ class Parser:
     def drop_partial_character(self, position: int) -> None:
         """Goes on inside the open body, as if it ended at `position` with its last whole character."""
         self.partial, self.position = b"", position
+
+    def begin_inside(self, kind: Kind, text: str) -> None:
+        """For a prompt that ends inside a message, after this text."""
+        self._header, self._role_is_implied = None, False
+        self._begin_body(kind)
+        self.has_content = kind is Kind.ANSWER
+        if self._json:
+            self._json.take(text)
+
+    def read_on_as_text(self, ends: Collection[int]) -> None:
+        """After the turn's end, takes all further ids for an answer, with each marker but `ends` spelled out."""
+        self.done, self.hosted_call, self._header, self._ends_of_text = False, None, None, ends
+        self._begin_body(Kind.ANSWER)
+        self._json = None
 
     def set_constrained(self, is_constrained: bool) -> None:
         """Says whether a grammar governs the ids that come next.

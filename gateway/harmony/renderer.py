@@ -3,11 +3,12 @@
 import datetime
 import sys
 from collections.abc import Generator, Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 from gateway.core.cache import Cache
-from gateway.core.conversation import Conversation, Instruction, Item, Tool
+from gateway.core.conversation import AssistantText, Conversation, Instruction, Item, Reasoning, Tool
 from gateway.core.errors import ContextOverflow
 from gateway.core.token_ids import PackedIds
 from gateway.harmony import framing, tokenizer, truncation
@@ -16,7 +17,7 @@ from gateway.harmony.history import HarmonyMessage, arrange
 from gateway.harmony.markers import CALL, END, START
 
 _VERBOSITY = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
-_CLOSE_CALL, _CLOSE = PackedIds.of([CALL]), PackedIds.of([END])
+_CLOSE_CALL, _CLOSE, _NOTHING = PackedIds.of([CALL]), PackedIds.of([END]), PackedIds.of([])
 
 
 class Draft(Struct):
@@ -30,6 +31,7 @@ class Draft(Struct):
     keep_reasoning: bool
     # Whose part of the cache it uses, since a hit shows in the time that a request takes.
     salt: str
+    prefill: Reasoning | AssistantText | None = None
     developer_text: str | None = None
 
     def needs_schemas_written(self) -> bool:
@@ -43,8 +45,9 @@ class Draft(Struct):
 class Renderer:
     """Turns conversations into prompt ids. It keeps each message's ids, since a history returns with every turn."""
 
-    def __init__(self, call_header: framing.CallHeader) -> None:
-        self._call_header = call_header
+    def __init__(self, call_header: framing.CallHeader | Literal["as-written"]) -> None:
+        # A call whose own ids are not at hand gets the form that the model nearly always writes.
+        self._call_header: framing.CallHeader = "constrain" if call_header == "as-written" else call_header
         self._cache: Cache[tuple[str, HarmonyMessage | Developer], PackedIds] = Cache(megabytes=24)
         self._headers: Cache[tuple[str, str, str | None, bool, bool], PackedIds] = Cache(megabytes=4)
         self._opening = PackedIds.of([START, *tokenizer.encode("assistant")])
@@ -60,10 +63,15 @@ class Renderer:
             developer = Developer(instructions, functions, conversation.format)
             developer_ids = self._cache.get((salt, developer))
         system = framing.system_message(
-            effort, date.isoformat(), bool(functions), "browser.search" in builtins, builtins.get("python")
+            effort,
+            date.isoformat(),
+            bool(functions),
+            "browser.search" in builtins,
+            builtins.get("python"),
+            conversation.model_identity,
         )
         history = conversation.items[len(leading) :]
-        return Draft(system, developer, developer_ids, history, conversation.keep_reasoning, salt)
+        return Draft(system, developer, developer_ids, history, conversation.keep_reasoning, salt, conversation.prefill)
 
     def finish(self, draft: Draft, context_length: int) -> PackedIds:
         """Renders the prompt without a pause."""
@@ -79,13 +87,23 @@ class Renderer:
             ids = draft.developer_ids or (yield from self._render(draft.developer, room, salt, draft.developer_text))
             head.append(ids)
             room -= ids.count
+        opening = self._opening
+        if draft.prefill:
+            unfinished = HarmonyMessage(
+                "analysis" if isinstance(draft.prefill, Reasoning) else "final", draft.prefill.text
+            )
+            opening = yield from self._render(unfinished, room, salt, is_open=True)
+            room -= opening.count - self._opening.count
         messages = yield from arrange(draft.history, draft.keep_reasoning)
         parts: list[PackedIds] = []
         used = 0
         for message in messages:
             if used >= room and cut is None:
                 break
-            parts.append(self._cache.get((salt, message)) or (yield from self._render(message, room, salt)))
+            if message.sampled:
+                parts.append(PackedIds.join([self._opening, message.sampled]) if message.sampled.count else _NOTHING)
+            else:
+                parts.append(self._cache.get((salt, message)) or (yield from self._render(message, room, salt)))
             used += parts[-1].count
             yield None
         if cut:
@@ -93,7 +111,7 @@ class Renderer:
             dropped = yield from truncation.to_drop(kinds, sizes, room, cut)
             parts = [part for at, part in enumerate(parts) if at not in dropped]
             yield None
-        prompt = PackedIds.join([*head, *parts, self._opening])
+        prompt = PackedIds.join([*head, *parts, opening])
         if prompt.count >= context_length:
             raise ContextOverflow(
                 f"this model's maximum context length is {context_length} tokens, "
@@ -110,7 +128,13 @@ class Renderer:
         return text, [*self._header(salt, "result", tool.name, is_builtin=tool.is_builtin).unpacked(), *ids]
 
     def _render(
-        self, message: HarmonyMessage | Developer, room: int, salt: str, written: str | None = None
+        self,
+        message: HarmonyMessage | Developer,
+        room: int,
+        salt: str,
+        written: str | None = None,
+        *,
+        is_open: bool = False,
     ) -> Generator[None, None, PackedIds]:
         """Breaks off a message once it is longer than `room`, since it can then be in no prompt."""
         if isinstance(message, Developer):
@@ -127,6 +151,8 @@ class Renderer:
             if room < 0:
                 return PackedIds.join(parts)
             yield
+        if is_open:
+            return PackedIds.join(parts)
         packed = PackedIds.join([*parts, close])
         return self._cache.put((salt, message), packed, kept + sys.getsizeof(text) + len(packed.listing))
 

@@ -56,7 +56,7 @@ class Summariser:
         self._start = start
         self._context = context
         # Tools and effort stay as they are, so that the engine's cache covers the prompt.
-        self._conversation = replace(conversation, format=None)
+        self._conversation = replace(conversation, format=None, prefill=None)
         self._context_length = context_length
         self._options = TurnOptions(
             Sampling(seed=options.sampling.seed), ToolChoice(allowed=frozenset()), cache_key=options.cache_key

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from gateway.core.conversation import Tool
+from gateway.core.conversation import AssistantText, Reasoning, Tool
 from gateway.core.options import TurnOptions
 from gateway.core.token_ids import PackedIds
-from gateway.harmony.grammar.turn import TurnShape
+from gateway.harmony.grammar.turn import TurnShape, opening_ids
 from gateway.turn.checks import Check
 
 
@@ -17,6 +17,8 @@ class OutputConstraints(Struct, frozen=True):
     call_required: bool
     arguments: dict[str, Check]
     answer: Check | None
+    # The start of the answer, which is in the prompt.
+    prefill: str = ""
 
 
 class Cleared(Struct, frozen=True):
@@ -41,3 +43,9 @@ class Plan(Struct, frozen=True):
     hosted: dict[str, Tool] = {}
     constraints: OutputConstraints | None = None
     cleared: Cleared | None = None
+    prefill: Reasoning | AssistantText | None = None
+
+    @property
+    def opening(self) -> PackedIds:
+        """Is what the gateway writes of the model's first header. It does not count as input."""
+        return PackedIds.of([] if self.prefill else opening_ids(self.shape.entry))

@@ -9,19 +9,20 @@ from msgspec.structs import replace
 from gateway.config import Settings
 from gateway.core import bounds
 from gateway.core.context import RequestContext
-from gateway.core.conversation import Conversation, Tool
+from gateway.core.conversation import AssistantText, Conversation, Tool
 from gateway.core.errors import ContextOverflow, InvalidRequest, PromptTooLong
 from gateway.core.options import TurnOptions
 from gateway.core.tasks import TimeSlice
 from gateway.core.token_ids import PackedIds
 from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
-from gateway.harmony.markers import VOCABULARY_SIZE
+from gateway.harmony.markers import check_token_ids
 from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
 from gateway.store.calls import CallStore
 from gateway.turn.checks import Checker
 from gateway.turn.clearing import clear_tool_uses
 from gateway.turn.plan import Cleared, OutputConstraints, Plan
+from gateway.turn.replay import with_samples
 from gateway.turn.restoration import with_reasoning
 
 
@@ -47,7 +48,9 @@ class Planner:
         self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
     ) -> Plan:
         options, choice = self._with_defaults(options), options.tool_choice
-        _check_logit_bias(options.sampling.logit_bias or {})
+        check_token_ids(options.sampling.logit_bias or (), "logit_bias")
+        check_token_ids(options.sampling.stop_token_ids, "stop_token_ids")
+        _check_combinations(conversation, options)
         conversation, cleared = await self._clear(context, conversation, options, context_length)
         if options.counts_overflow:
             prompt = await self._render_whole(context, conversation, context_length)
@@ -67,16 +70,20 @@ class Planner:
             format=conversation.format,
             entry=self._entry(conversation, options),
         )
+        # An engine starts a grammar at its first token, so it has none that goes on from the middle of an answer.
+        may_use_grammar = not (options.sampling.fixes_length or isinstance(conversation.prefill, AssistantText))
         return Plan(
             prompt,
             context_length,
             options,
             shape,
-            uses_grammar=bool(constraints or (conversation.tools and self._settings.tool_grammar != "off")),
+            uses_grammar=may_use_grammar
+            and bool(constraints or (conversation.tools and self._settings.tool_grammar != "off")),
             functions=frozenset([tool.name for tool in conversation.tools] if tools else ()),
             hosted={tool.name: tool for tool in conversation.tools if tool.host},
             constraints=constraints,
             cleared=cleared,
+            prefill=conversation.prefill,
         )
 
     async def preview(
@@ -88,7 +95,7 @@ class Planner:
             prompt = await self._render(context, conversation, context_length, cut)
         else:
             prompt = await self._render_whole(context, conversation, context_length)
-        opening = opening_ids(self._entry(conversation, self._with_defaults(options)))
+        opening = [] if conversation.prefill else opening_ids(self._entry(conversation, self._with_defaults(options)))
         return Preview(prompt, PackedIds.of(opening), cleared)
 
     async def fits(self, context: RequestContext, conversation: Conversation, tokens: int) -> bool:
@@ -114,8 +121,9 @@ class Planner:
     ) -> PackedIds:
         """Raises ContextOverflow as soon as the prompt leaves no room for an answer."""
         if self._reasoning:
-            items = await with_reasoning(conversation.items, self._reasoning, context.caller.owner)
-            context.stats.restored = len(items) - len(conversation.items)
+            replayed = await with_samples(conversation.items, self._reasoning, context.caller.owner)
+            items = await with_reasoning(replayed, self._reasoning, context.caller.owner)
+            context.stats.restored = len(items) - len(replayed)
             conversation = replace(conversation, items=items)
         effort = conversation.effort or self._settings.reasoning_effort
         date = self._settings.date or datetime.date.today()
@@ -145,19 +153,32 @@ class Planner:
             names = frozenset([tool.name for tool in conversation.tools])
         arguments = {tool.name: check for tool in tools if (check := await self._checker.check_for_calls(tool, salt))}
         answer = await self._checker.check_for(conversation.format, salt) if conversation.format else None
-        return OutputConstraints(names, choice.required, arguments, answer) if names or arguments or answer else None
+        prefill = conversation.prefill.text if isinstance(conversation.prefill, AssistantText) else ""
+        return (
+            OutputConstraints(names, choice.required, arguments, answer, prefill)
+            if names or arguments or answer
+            else None
+        )
 
     def _with_defaults(self, options: TurnOptions) -> TurnOptions:
-        budget = self._settings.reasoning_budget if options.reasoning_budget is None else options.reasoning_budget
-        stops_loops = options.stop_reasoning_loops
+        settings, budget, stops_loops = self._settings, options.reasoning_budget, options.stop_reasoning_loops
+        # The operator's rules give way to a request for exactly the model's own tokens.
+        if not (options.is_unbroken or options.sampling.fixes_length):
+            budget = settings.reasoning_budget if budget is None else budget
+            stops_loops = settings.stop_reasoning_loops if stops_loops is None else stops_loops
+        keeps_reasoning = options.keeps_reasoning and settings.restore_reasoning
         return replace(
             options,
             reasoning_budget=None if budget == -1 else budget,
-            stop_reasoning_loops=self._settings.stop_reasoning_loops if stops_loops is None else stops_loops,
-            keeps_reasoning=options.keeps_reasoning and self._settings.restore_reasoning,
+            stop_reasoning_loops=stops_loops,
+            keeps_reasoning=keeps_reasoning,
+            keeps_sample=keeps_reasoning and (options.is_unbroken or settings.call_header == "as-written"),
+            max_tool_calls=0 if options.sampling.fixes_length else options.max_tool_calls,
         )
 
     def _entry(self, conversation: Conversation, options: TurnOptions) -> EntryPoint:
+        if conversation.prefill:
+            return EntryPoint.ANSWER if isinstance(conversation.prefill, AssistantText) else EntryPoint.REASONING
         thinks = (conversation.effort or self._settings.reasoning_effort) != "none" and options.reasoning_budget != 0
         return EntryPoint.ROLE if thinks or _callable_tools(conversation, options) else EntryPoint.ANSWER
 
@@ -179,8 +200,17 @@ def _cut(options: TurnOptions, context_length: int) -> Cut | None:
     return Cut(min(options.max_tokens or quarter // 2, quarter), quarter) if options.truncate else None
 
 
-def _check_logit_bias(biases: dict[int, float]) -> None:
-    for token in biases:
-        if not 0 <= token < VOCABULARY_SIZE:
-            message = f"logit_bias names the token {token}, but the model's ids run from 0 to {VOCABULARY_SIZE - 1}."
-            raise InvalidRequest(message, param="logit_bias")
+def _check_combinations(conversation: Conversation, options: TurnOptions) -> None:
+    sampling, demands_call = options.sampling, options.tool_choice.required
+    if sampling.fixes_length and (conversation.format or demands_call):
+        param = "ignore_eos" if sampling.ignore_eos else "min_tokens"
+        raise InvalidRequest(
+            f"'{param}' can't go with a response format or a demanded call: those end by themselves.", param=param
+        )
+    if sampling.min_tokens > (options.max_tokens or sampling.min_tokens):
+        raise InvalidRequest("'min_tokens' is more than the limit on output tokens.", param="min_tokens")
+    if options.is_unbroken and (options.reasoning_budget or options.stop_reasoning_loops):
+        message = "'return_token_ids' gives one unbroken sample, which a reasoning budget or the loop rule would break."
+        raise InvalidRequest(message, param="return_token_ids")
+    if demands_call and isinstance(conversation.prefill, AssistantText):
+        raise InvalidRequest("tool_choice demands a call, but the model is to continue an answer.", param="tool_choice")

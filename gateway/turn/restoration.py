@@ -11,8 +11,9 @@ from gateway.core.options import TurnOptions
 from gateway.core.output import Output, OutputMessage
 from gateway.harmony.history import open_loop_start
 from gateway.store.calls import CallStore
+from gateway.turn.replay import keep_sample
 
-_OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}")
+_OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}r?")
 
 
 class KeptCall(NamedTuple):
@@ -38,7 +39,7 @@ class ReasoningKeeper:
     def add_result(self, call_id: str, call: KeptCall) -> None:
         self._results[call_id] = call
 
-    async def save(self) -> None:
+    async def save(self, sample: list[int] | None = None) -> None:
         """Must come before the client hears of a call's end, since it may then send the call back."""
         messages = self._output.messages[self._messages_saved :] if self._options.keeps_reasoning else []
         self._messages_saved += len(messages)
@@ -49,6 +50,8 @@ class ReasoningKeeper:
                 thoughts.append(message)
             elif message.kind is Kind.CALL and thoughts:
                 by_call[message.call_id], thoughts = [thought.text for thought in thoughts], []
+        if self._store and sample:
+            await keep_sample(self._store, self._owner, sample, self._output, self._options.response_id)
         results, self._results = self._results, {}
         if self._store and (by_call or results):
             await asyncio.gather(
@@ -87,7 +90,7 @@ def _places_without_reasoning(items: Sequence[Item]) -> dict[int, str]:
         elif not isinstance(item, AssistantText):
             if not isinstance(item, Call):
                 client_sent_it = False
-            elif not client_sent_it and _OWN_CALL_ID.fullmatch(item.id):
+            elif not (client_sent_it or item.sampled) and _OWN_CALL_ID.fullmatch(item.id):
                 places[lead_in] = item.id
             lead_in = at + 1
     return places

@@ -62,7 +62,7 @@ class TurnRunner:
                 async with aclosing(self._run(choice + attempt * self.plan.options.choices, live=False)) as batches:
                     return [event async for events in batches for event in events]
             except InvalidModelOutput as error:
-                if self._context.ran_tools:
+                if self._context.ran_tools or self.plan.options.is_unbroken:
                     raise
                 failure = error
         raise InvalidModelOutput(f"{failure.message} It was tried {_TRIES} times.") from failure
@@ -103,7 +103,7 @@ class TurnRunner:
                 case Finished():
                     if validator:
                         await validator.check_end(step)
-                    await keeper.save()
+                    await keeper.save(state.sample if step.reason == "calls" else None)
                     stats.finish = step.reason
                     yield [step]
                     return

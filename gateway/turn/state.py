@@ -12,7 +12,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.conversation import JsonFormat
-from gateway.core.events import Event, Finished, FinishReason, Kind, Opened, Repair, Usage
+from gateway.core.errors import EngineFailure
+from gateway.core.events import (
+    LEAST_LOGPROB,
+    Event,
+    Finished,
+    FinishReason,
+    Kind,
+    Logprob,
+    Opened,
+    Repair,
+    Sampled,
+    Usage,
+)
 from gateway.core.object_ids import new_id
 from gateway.core.output import Output, OutputMessage
 from gateway.core.token_ids import PackedIds
@@ -20,10 +32,11 @@ from gateway.core.token_log import TokenLog
 from gateway.generation.failover import TokenRequest, Tokens
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
-from gateway.harmony.markers import CALL, END, START
+from gateway.harmony.markers import CALL, END, START, STOPS
 from gateway.harmony.parser import Parser
 from gateway.turn.logprobs import LogprobBuffer
 from gateway.turn.plan import Plan
+from gateway.turn.replay import REPLAY_SUFFIX
 from gateway.turn.stop_rules import STOP_RULES
 
 # A model that no grammar holds may start to reason again, each time that it is stopped.
@@ -50,6 +63,7 @@ class _Ending(Enum):
 
     STOPPED = auto()
     STOP_STRING = auto()
+    STOP_TOKEN = auto()
     REASONING_CUT = auto()
     LENGTH = auto()
 
@@ -83,13 +97,27 @@ class TurnState:
         self._stop_string: str | None = None
         self._is_first_generation = True
         # These two count since the last tool's result.
-        self._was_rescued = False
+        self._may_rescue = not (options.is_unbroken or options.sampling.fixes_length)
         self._reasoning_cuts = 0
-        self._begin_message(shape)
+        if plan.prefill:
+            self._parser.begin_inside(
+                Kind.ANSWER if shape.entry is EntryPoint.ANSWER else Kind.REASONING, plan.prefill.text
+            )
+        self._begin_message(shape, is_open=plan.prefill is not None)
+        self._opening_length = len(self.log.ids)
 
     @property
     def repairs(self) -> list[tuple[int, Repair]]:
         return self._parser.repairs
+
+    @property
+    def sample(self) -> list[int] | None:
+        """Of a turn that has ended in calls: its ids as the next prompt is to hold them, if they are to be kept."""
+        plan, parser = self._plan, self._parser
+        if not (plan.options.keeps_sample and parser.calls) or plan.prefill or self.usage.prompt > plan.prompt.count:
+            return None
+        ids = self.log.ids[: parser.position]
+        return list(ids) if plan.options.is_unbroken and ids[-1] in STOPS else [*ids[: parser.text_end], CALL]
 
     @property
     def wants_tokens(self) -> bool:
@@ -100,7 +128,7 @@ class TurnState:
         """Whether the engine must be stopped. After a stop token it need not be, and has the usage still to send."""
         ending = self._ending
         return ending is not None and (
-            ending in (_Ending.STOP_STRING, _Ending.REASONING_CUT) or self._parser.position < len(self.log.ids)
+            ending not in (_Ending.STOPPED, _Ending.LENGTH) or self._parser.position < len(self.log.ids)
         )
 
     def next_step(self) -> Step:
@@ -114,9 +142,9 @@ class TurnState:
             return self._finished("length")
         if parser.hosted_call:
             return RunTool(self.output.messages[-1], self._context_left() // 2)
-        if parser.calls or parser.has_content or self._was_rescued:
+        if parser.calls or parser.has_content or ending is _Ending.STOP_TOKEN or not self._may_rescue:
             return self._finished("calls" if parser.calls else "stop")
-        self._was_rescued = True
+        self._may_rescue = False
         parser.note(Repair.EMPTY_TURN)
         return self._demand_call_or_answer()
 
@@ -126,17 +154,20 @@ class TurnState:
         plan, ids = self._plan, self.log.ids
         self._is_first_generation = not self.usage.completion
         prompt = PackedIds.join([plan.prompt, PackedIds.of(ids)]) if ids else plan.prompt
-        self._parser.set_constrained(self._grammar is not None)
         needs_grammar = plan.constraints is not None
-        return TokenRequest(prompt, self._room(), self._sampling, self._grammar, needs_grammar)
+        return TokenRequest(
+            prompt, self._room(), self._sampling.after(self.usage.completion), self._grammar, needs_grammar
+        )
 
     def feed(self, tokens: Tokens) -> list[Event]:
         parser, usage, ids = self._parser, self.usage, tokens.ids
         start = parser.position
+        parser.set_constrained(tokens.is_constrained)
         if tokens.replace_invalid_text:
+            self._refuse_break("llama.cpp gave up at a token that is not UTF-8")
             parser.note(Repair.INVALID_UTF8)
         self.log.append("inserted" if tokens.replace_invalid_text else "sampled", ids)
-        events = parser.feed(ids) if start + len(ids) < self._next_check else self._feed_with_checks(tokens)
+        events = self._parse(ids) if start + len(ids) < self._next_check else self._feed_with_checks(tokens)
         # Ids after the turn's end do not count.
         usage.completion += tokens.count if parser.position == start + len(ids) else parser.position - start
         usage.reasoning = parser.reasoning_tokens
@@ -145,6 +176,8 @@ class TurnState:
             usage.cached = min(tokens.cached, usage.prompt)
         if (parser.done or tokens.finish) and self._ending is None:
             self._ending = _Ending.STOPPED if parser.done or tokens.finish == "stop" else _Ending.LENGTH
+        if self._plan.options.reports_tokens:
+            events.insert(0, self._report(tokens, start))
         return self._recorded(events)
 
     def end_generation(self) -> list[Event]:
@@ -152,7 +185,7 @@ class TurnState:
         self._ending = self._ending or _Ending.LENGTH
         if self._ending is _Ending.STOP_STRING:
             return []
-        events = self._parser.finish(cut=self._ending is not _Ending.STOPPED)
+        events = self._parser.finish(cut=self._ending not in (_Ending.STOPPED, _Ending.STOP_TOKEN))
         if self._logprobs:
             self._logprobs.take(END, None, events)
         events = self._checked(events)
@@ -163,6 +196,8 @@ class TurnState:
     def interrupt(self) -> None:
         """An engine starts a grammar at its first token, so the next one gets what is left of it. In JSON, none is."""
         parser, grammar = self._parser, self._grammar
+        if grammar or parser.partial:
+            self._refuse_break("the engine was lost, and another would go on under another grammar or character")
         if grammar and parser.in_header:
             # The client has seen none of a header, so it is written again.
             length, shape = len(self.log.ids), self._shape
@@ -189,18 +224,28 @@ class TurnState:
         parser.resume_after_result(len(self.log.ids), may_call_hosted=self._hosted_calls_left > 0)
         self._close_message()
         self.usage.prompt += len(self.log.ids) - start - 1
-        self._was_rescued, self._reasoning_cuts = False, 0
+        self._may_rescue, self._reasoning_cuts = True, 0
         tools = tuple(tool for tool in plan.shape.tools if self._hosted_calls_left or tool.name not in plan.hosted)
         may_reason = all(rule.allows_reasoning(parser) for rule in self._rules)
         # The call has met what tool_choice demands.
         self._begin_message(replace(plan.shape, tools=tools, may_answer=True, may_reason=may_reason))
+
+    def _parse(self, ids: Sequence[int]) -> list[Event]:
+        parser, sampling = self._parser, self._sampling
+        start = parser.position
+        events = parser.feed(ids)
+        # A request for a fixed length gets the tokens after the turn's end too, so that a benchmark sees them arrive.
+        if parser.done and (sampling.ignore_eos or parser.position - self._opening_length < sampling.min_tokens):
+            parser.read_on_as_text(() if sampling.ignore_eos else STOPS)
+            return events + parser.feed(ids[parser.position - start :])
+        return events
 
     def _feed_with_checks(self, tokens: Tokens) -> list[Event]:
         parser, ids, at = self._parser, tokens.ids, 0
         events: list[Event] = []
         while at < len(ids) and not parser.done and self._ending is None:
             piece = ids[at : at + max(1, self._next_check - parser.position)]
-            new = parser.feed(piece)
+            new = self._parse(piece)
             if self._logprobs:
                 self._logprobs.take(piece[0], tokens.logprobs[at], new)
             at += len(piece)
@@ -212,8 +257,10 @@ class TurnState:
         for rule in self._rules:
             events = rule.filter(events)
             stop = rule.check(parser, self.log)
-            if stop and stop.ends == "turn":
+            if stop and stop.stop_string:
                 self._ending, self._stop_string = _Ending.STOP_STRING, stop.stop_string
+            elif stop and stop.ends == "turn" and self._ending is None:
+                self._ending, events = _Ending.STOP_TOKEN, []
             elif stop and self._ending is None and not parser.done:
                 self._ending = _Ending.REASONING_CUT
                 if stop.repair:
@@ -225,10 +272,24 @@ class TurnState:
         distances = [1] if self._logprobs else [rule.tokens_until_check(self._parser) for rule in self._rules]
         self._next_check = self._parser.position + min(distances, default=sys.maxsize)
 
+    def _report(self, tokens: Tokens, start: int) -> Sampled:
+        ids = tokens.ids[: self._parser.position - start]
+        logprobs = [
+            replace(scored, ids=(token,)) if scored else Logprob((token,), LEAST_LOGPROB)
+            for token, scored in zip(ids, tokens.logprobs, strict=False)
+        ]
+        rebuilt = [start - self._opening_length + at for at in tokens.rebuilt if at < len(ids)]
+        return Sampled(ids, logprobs, rebuilt, replace(self.usage))
+
+    def _refuse_break(self, cause: str) -> None:
+        if self._plan.options.is_unbroken:
+            raise EngineFailure(f"return_token_ids needs one unbroken sample, but {cause}. Send the request again.")
+
     def _recorded(self, events: list[Event]) -> list[Event]:
         for event in events:
             if type(event) is Opened and event.kind is Kind.CALL:
-                event.call_id = new_id("call")
+                is_replayed = self._plan.options.keeps_sample and event.name not in self._plan.hosted
+                event.call_id = new_id("call") + (REPLAY_SUFFIX if is_replayed else "")
         self.output.add(events)
         return events
 
@@ -246,13 +307,13 @@ class TurnState:
         """Supersedes what came after the last text, such as a stop token, with the start of the next message."""
         start = self._parser.text_end
         self._parser.resume(start)
-        self._insert([END, START, *tokenizer.encode("assistant")] if start else [], start)
+        self._insert([END, START, *tokenizer.encode("assistant")] if start or self._plan.prefill else [], start)
 
-    def _begin_message(self, shape: TurnShape) -> None:
+    def _begin_message(self, shape: TurnShape, *, is_open: bool = False) -> None:
         self._shape = shape
         self._grammar = shape if self._plan.uses_grammar else None
         self._ending = None
-        if ids := opening_ids(shape.entry):
+        if not is_open and (ids := opening_ids(shape.entry)):
             self._insert(ids)
         self._schedule_check()
 

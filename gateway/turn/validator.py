@@ -43,7 +43,9 @@ class OutputValidator:
         if constraints.call_required and not self._output.of_kind(Kind.CALL):
             raise self._invalid("The model called no tool, although tool_choice demands it.")
         await self._check_last_seen_call()
-        if constraints.answer and ((answer := self._output.text(Kind.ANSWER)) or not awaits_client):
+        if constraints.answer and (
+            (answer := constraints.prefill + self._output.text(Kind.ANSWER)) or not awaits_client
+        ):
             await self._check(constraints.answer, answer, "answer does not fit the response format")
 
     async def _check_last_seen_call(self) -> None:

@@ -1,12 +1,12 @@
 """One choice's events as Chat deltas, and the shapes that a whole reply shares with them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
+from gateway.api.chat.token_ids import id_fields
 from gateway.api.fields import Json
-from gateway.api.logprobs import entry_of
-from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
+from gateway.core.events import Event, Finished, Kind, Logprob, Opened, Sampled, Text, Usage
 
 FINISH_REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length"}
 
@@ -20,13 +20,32 @@ class Choice(Struct, gc=False):
     finish_reason: str | None = None
 
 
+class ChoiceWithIds(Choice):
+    """Carries a read's ids. Their text comes in the chunks after it."""
+
+    token_ids: list[int] = []
+    rebuilt_token_positions: list[int] | UnsetType = UNSET
+
+
+class ChatStyle(Struct, frozen=True):
+    """Says what a request wants in its reply."""
+
+    # None leaves the reasoning out.
+    reasoning_field: str | None
+    custom_tools: frozenset[str]
+    # Makes an entry of `logprobs`. None where none are wanted.
+    logprob_entry: Callable[[Logprob], object] | None
+    token_ids: bool
+    include_usage: bool
+    continuous_usage: bool
+
+
 class DeltaWriter:
     """Writes the chunks of one choice. Messages that share a field stand a line apart in it."""
 
-    def __init__(self, index: int, reasoning_field: str | None, custom_tools: Collection[str]) -> None:
+    def __init__(self, index: int, style: ChatStyle) -> None:
         self._index = index
-        self._reasoning_field = reasoning_field
-        self._custom_tools = custom_tools
+        self._style = style
         self._field: str | None = None
         self._fields_written: set[str] = set()
         self._call_index = -1
@@ -49,8 +68,12 @@ class DeltaWriter:
                     choices.append(self._call_delta(call))
                 elif self._field:
                     choices.append(choice := Choice(self._index, {self._field: event.text}))
-                    if event.logprobs:
-                        choice.logprobs = logprobs_of([*map(entry_of, event.logprobs)])
+                    if event.logprobs and not self._style.token_ids:
+                        choice.logprobs = self._logprobs(event.logprobs)
+            elif isinstance(event, Sampled):
+                self.usage = event.usage
+                if self._style.token_ids and event.ids:
+                    choices.append(ChoiceWithIds(self._index, {}, self._logprobs(event.logprobs), **id_fields([event])))
             elif isinstance(event, Opened):
                 choices += self._open(event)
             elif isinstance(event, Finished):
@@ -61,14 +84,18 @@ class DeltaWriter:
     def _open(self, event: Opened) -> list[Choice]:
         if event.kind is Kind.CALL:
             self._call_index += 1
-            self._is_custom = event.name in self._custom_tools
+            self._is_custom = event.name in self._style.custom_tools
             return [self._call_delta(tool_call(event.call_id, event.name, "", is_custom=self._is_custom))]
-        self._field = self._reasoning_field if event.kind is Kind.REASONING else "content"
+        self._field = self._style.reasoning_field if event.kind is Kind.REASONING else "content"
         if self._field in self._fields_written:
             return [Choice(self._index, {self._field: "\n"})]
         if self._field:
             self._fields_written.add(self._field)
         return []
+
+    def _logprobs(self, logprobs: Sequence[Logprob]) -> Json | None:
+        entry = self._style.logprob_entry
+        return logprobs_of([*map(entry, logprobs)]) if entry else None
 
     def _call_delta(self, call: Json) -> Choice:
         return Choice(self._index, {"tool_calls": [{"index": self._call_index, **call}]})

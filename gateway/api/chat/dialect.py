@@ -4,11 +4,13 @@ from functools import partial
 
 from gateway.api.body import QUICK_MESSAGES
 from gateway.api.chat import legacy
+from gateway.api.chat.deltas import ChatStyle
 from gateway.api.chat.lowering import conversation_of, options_of, tools_of
-from gateway.api.chat.reply import ChatReply, ChatStyle
+from gateway.api.chat.reply import ChatReply
 from gateway.api.chat.request import ChatRequest
 from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
+from gateway.api.logprobs import entry_of
 from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.tasks import off_loop_if
@@ -37,7 +39,11 @@ class ChatDialect:
         style = ChatStyle(
             reasoning_field=None if hides_reasoning else self._reasoning_field,
             custom_tools=frozenset([tool.name for tool in conversation.tools if tool.raw]),
-            logprobs=bool(request.logprobs),
+            logprob_entry=partial(entry_of, names_ids=bool(request.return_tokens_as_token_ids))
+            if request.logprobs
+            else None,
+            token_ids=bool(request.return_token_ids),
             include_usage=bool(request.stream_options and request.stream_options.include_usage),
+            continuous_usage=bool(request.stream_options and request.stream_options.continuous_usage_stats),
         )
         return Lowered(conversation, options_of(request, tools), partial(reply_type, style))

@@ -1,5 +1,7 @@
 """The older `functions` form. A request is rewritten to `tools` on the way in, and its reply back on the way out."""
 
+from msgspec.structs import replace
+
 from gateway.api.chat.deltas import Choice
 from gateway.api.chat.reply import ChatReply
 from gateway.api.chat.request import ChatRequest, ChatTool, FunctionName, NamedTool, ToolCall
@@ -28,7 +30,7 @@ class LegacyReply(ChatReply):
     """Writes `function_call` in place of `tool_calls`."""
 
     def adapt_chunk(self, choice: Choice) -> Choice:
-        return Choice(choice.index, _downgraded(choice.delta), choice.logprobs, _reason(choice.finish_reason))
+        return replace(choice, delta=_downgraded(choice.delta), finish_reason=_reason(choice.finish_reason))
 
     def adapt_whole(self, choice: Json) -> Json:
         return choice | {"message": _downgraded(choice["message"]), "finish_reason": _reason(choice["finish_reason"])}

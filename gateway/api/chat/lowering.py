@@ -11,6 +11,7 @@ from gateway.api.chat.request import (
 )
 from gateway.api.fields import EFFORTS, answer_schema, packed
 from gateway.api.formats import answer_format
+from gateway.api.prefill import without_prefill
 from gateway.api.refusals import unsupported
 from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Conversation, Effort, JsonFormat, RawInput, Tool
@@ -29,8 +30,23 @@ def tools_of(request: ChatRequest) -> ToolRegistry:
 
 
 def conversation_of(request: ChatRequest, tools: ToolRegistry) -> Conversation:
-    answer = answer_format(_format(request.response_format), request.structured_outputs)
-    return Conversation(items_of(request.messages), tools.offered(), answer, _effort(request), request.verbosity)
+    answer = answer_format(_format(request.response_format), request)
+    items, prefill = items_of(request.messages), None
+    if _continues(request):
+        last = request.messages[-1]
+        if last.role != "assistant" or last.tool_calls:
+            message = "Only an assistant message without calls can be continued."
+            raise InvalidRequest(message, param="continue_final_message")
+        items, prefill = without_prefill(items, len(items_of([last])))
+    return Conversation(items, tools.offered(), answer, _effort(request), request.verbosity, prefill=prefill)
+
+
+def _continues(request: ChatRequest) -> bool:
+    continues = bool(request.continue_final_message or request.messages[-1].prefix)
+    if request.add_generation_prompt is continues:
+        message = "'add_generation_prompt' must be false with 'continue_final_message', and true without it."
+        raise InvalidRequest(message, param="add_generation_prompt")
+    return continues
 
 
 def options_of(request: ChatRequest, tools: ToolRegistry) -> TurnOptions:
@@ -49,6 +65,10 @@ def options_of(request: ChatRequest, tools: ToolRegistry) -> TurnOptions:
         keeps_reasoning=not request.functions,
         cache_key=request.prompt_cache_key,
         choices=request.n or 1,
+        reports_tokens=bool(
+            request.return_token_ids or (request.stream_options and request.stream_options.continuous_usage_stats)
+        ),
+        is_unbroken=bool(request.return_token_ids),
     )
 
 
@@ -74,7 +94,7 @@ def _tool_choice(request: ChatRequest, tools: ToolRegistry) -> ToolChoice:
 
 def _effort(request: ChatRequest) -> Effort | None:
     template = request.chat_template_kwargs or {}
-    for name in template.keys() - {"reasoning_effort", "enable_thinking"}:
+    for name in template.keys() - {"reasoning_effort", "enable_thinking", "model_identity"}:
         raise unsupported(f"chat_template_kwargs.{name[:100]}")
     reasoning = request.reasoning
     effort = request.reasoning_effort or (reasoning and reasoning.effort) or template.get("reasoning_effort")

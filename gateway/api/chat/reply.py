@@ -4,30 +4,19 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from msgspec import Struct
-
 from gateway.api import sse
-from gateway.api.chat.deltas import FINISH_REASONS, Choice, DeltaWriter, logprobs_of, tool_call, usage_of
+from gateway.api.chat.deltas import FINISH_REASONS, ChatStyle, Choice, DeltaWriter, logprobs_of, tool_call, usage_of
+from gateway.api.chat.token_ids import id_fields, scores_of
 from gateway.api.errors import error_body
 from gateway.api.fields import Json
-from gateway.api.logprobs import entry_of
 from gateway.api.long_json import LongArray
 from gateway.core.errors import GatewayError
-from gateway.core.events import Kind, Text, Usage
+from gateway.core.events import Kind, Sampled, Text, Usage
 from gateway.core.object_ids import new_id
 from gateway.core.output import Output
 from gateway.core.tasks import PrefetchedStream, gather_or_cancel, merge_streams
+from gateway.core.token_ids import PackedIds
 from gateway.turn.runner import Turns
-
-
-class ChatStyle(Struct, frozen=True):
-    """Says what a request wants in its reply."""
-
-    # None leaves the reasoning out.
-    reasoning_field: str | None
-    custom_tools: frozenset[str]
-    logprobs: bool
-    include_usage: bool
 
 
 class ChatReply:
@@ -45,7 +34,11 @@ class ChatReply:
 
     async def whole(self) -> Json:
         choices = await gather_or_cancel([self._whole_choice(index) for index in self._indexes])
-        return self._envelope | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+        return (
+            self._envelope
+            | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+            | self._prompt_ids()
+        )
 
     async def stream(self) -> PrefetchedStream[bytes]:
         return await PrefetchedStream(self.chunks()).started(sse.OPENING_SECONDS)
@@ -72,12 +65,19 @@ class ChatReply:
         envelope |= {"usage": None} if style.include_usage else {}
         # Cut from the serialiser's own output, so that the envelope is encoded once and not for each token.
         before, _, after = sse.data_event(envelope | {"choices": [None]}).rpartition(b"null")
-        writer = DeltaWriter(index, style.reasoning_field, style.custom_tools)
-        parts = [before, sse.encode(writer.opening()), after]
+        writer = DeltaWriter(index, style)
+        opening = envelope | {"choices": [writer.opening()]} | (self._prompt_ids() if index == 0 else {})
+        opening |= {"usage": usage_of([Usage(self.prompt.count)])} if style.continuous_usage else {}
+        parts = [sse.data_event(opening)]
         async with aclosing(self._turns.stream(index)) as turn:
             async for events in turn:
-                for choice in writer.choices(events):
-                    parts += (before, sse.encode(self.adapt_chunk(choice)), after)
+                for choice in map(self.adapt_chunk, writer.choices(events)):
+                    if style.continuous_usage:
+                        parts.append(
+                            sse.data_event(envelope | {"choices": [choice], "usage": usage_of([writer.usage])})
+                        )
+                    else:
+                        parts += (before, sse.encode(choice), after)
                 yield b"".join(parts)
                 parts.clear()
         self._usages[index] = writer.usage
@@ -86,7 +86,7 @@ class ChatReply:
             yield usage + sse.DONE
 
     async def _whole_choice(self, index: int) -> Json:
-        events = await self._turns.whole(index)
+        style, events = self._style, await self._turns.whole(index)
         output = Output(events)
         self._usages[index] = output.finished.usage
         choice: Json = {
@@ -95,9 +95,13 @@ class ChatReply:
             "logprobs": None,
             "finish_reason": FINISH_REASONS[output.finished.reason],
         }
-        if self._style.logprobs:
-            scored = [each for text in events if type(text) is Text for each in text.logprobs]
-            choice["logprobs"] = logprobs_of(LongArray(scored, entry_of))
+        batches = [event for event in events if type(event) is Sampled] if style.token_ids else []
+        if style.logprob_entry:
+            of_content = (each for text in events if type(text) is Text for each in text.logprobs)
+            scored = scores_of(batches) if style.token_ids else list(of_content)
+            choice["logprobs"] = logprobs_of(LongArray(scored, style.logprob_entry))
+        if style.token_ids:
+            choice |= id_fields(batches)
         return self.adapt_whole(choice)
 
     def _message(self, output: Output) -> Json:
@@ -112,6 +116,13 @@ class ChatReply:
                 for call in calls
             ]
         return message
+
+    def _prompt_ids(self) -> Json:
+        """They include what the gateway has written of the first header."""
+        if not self._style.token_ids:
+            return {}
+        plan = self._turns.plan
+        return {"prompt_token_ids": PackedIds.join([plan.prompt, plan.opening]).as_json()}
 
     def _usage(self) -> Json:
         return usage_of(list(self._usages.values()))

@@ -12,6 +12,7 @@ from gateway.api.fields import (
     GenerationRequest,
     HostedType,
     Json,
+    StreamOptions,
     TokenLimit,
     TopLogprobs,
     Verbosity,
@@ -72,6 +73,8 @@ class Message(HistoryModel):
     name: Lenient[str] = None
     reasoning: Lenient[str] = None
     reasoning_content: Lenient[str] = None
+    prefix: Lenient[bool] = None
+    """On the last message, it means `continue_final_message`."""
     reasoning_details: Lenient[list[ReasoningDetail]] = None
     refusal: Lenient[str] = None
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
@@ -163,10 +166,6 @@ class ReasoningOptions(RequestModel):
     max_tokens: Budget | None = None
 
 
-class StreamOptions(RequestModel):
-    include_usage: bool | None = None
-
-
 # -1 is llama.cpp's and LM Studio's word for no limit.
 _TokenLimit = TokenLimit | Annotated[Literal[-1], AfterValidator(lambda _: None)]
 
@@ -181,6 +180,12 @@ class ChatRequest(GenerationRequest):
     max_tokens: _TokenLimit | None = None
     logprobs: bool | None = None
     top_logprobs: TopLogprobs | None = None
+    return_token_ids: bool | None = None
+    """The reply has the prompt's ids, and every id of the turn as it was sampled."""
+    return_tokens_as_token_ids: bool | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    """It can be false only with `continue_final_message`."""
 
     tools: Annotated[list[ChatTool], Field(max_length=bounds.TOOLS, fail_fast=True)] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedToolChoice | None = None
@@ -192,5 +197,13 @@ class ChatRequest(GenerationRequest):
     reasoning: ReasoningOptions | None = None
     include_reasoning: bool | None = None
     chat_template_kwargs: Json | None = None
-    """Only `reasoning_effort` and `enable_thinking`."""
+    """Only `reasoning_effort`, `enable_thinking` and `model_identity`."""
     verbosity: Verbosity | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_identity(cls, given: Any) -> Any:
+        template = given.get("chat_template_kwargs") if isinstance(given, dict) else None
+        if isinstance(template, dict) and "model_identity" in template:
+            return given | {"model_identity": given.get("model_identity") or template["model_identity"]}
+        return given

@@ -6,7 +6,7 @@ from gateway.api.body import QUICK_MESSAGES
 from gateway.api.dialect import Lowered
 from gateway.api.messages.context_edits import applied_edits
 from gateway.api.messages.errors import error_body
-from gateway.api.messages.lowering import conversation_of, options_of, refuse_prefill
+from gateway.api.messages.lowering import conversation_of, options_of
 from gateway.api.messages.reply import MessagesReply
 from gateway.api.messages.request import MessagesRequest, Thinking
 from gateway.api.messages.signatures import Signer
@@ -37,8 +37,6 @@ class MessagesDialect:
         tools = tools_of(request)
 
         def reply(model: str, turns: Turns) -> MessagesReply:
-            # Only here, since the tokens of such a request can still be counted.
-            refuse_prefill(request)
             plan = turns.plan
             fits = request.max_tokens is not None and request.max_tokens <= plan.context_length - plan.prompt.count
             style = MessageStyle(

@@ -22,7 +22,7 @@ def items_of(request: MessagesRequest, signer: Signer) -> list[Item]:
         if message.role == "user":
             items += _user_items(blocks)
         elif message.role == "assistant":
-            items += _assistant_items(blocks, signer)
+            items += assistant_items(blocks, signer)
         elif message.clear_at != "next_user_message" or at >= last_user:
             text = text_of([block for block in blocks if block.type not in TOOL_CHANGES])
             items += [Instruction(text)] if text else []
@@ -48,7 +48,7 @@ def _result(block: Block) -> Result:
     return Result(block.tool_use_id or "", text)
 
 
-def _assistant_items(blocks: list[Block], signer: Signer) -> Iterator[Item]:
+def assistant_items(blocks: list[Block], signer: Signer) -> Iterator[Item]:
     """A block without text is left out: a note among the model's own words would teach it to write such notes."""
     has_call = any(block.type == "tool_use" for block in blocks)
     own = [block for block in blocks if block.type in ("thinking", "tool_use") or _has_text(block)]

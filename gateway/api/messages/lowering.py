@@ -6,10 +6,11 @@ from gateway.api.formats import answer_format
 from gateway.api.messages.content import blocks_in
 from gateway.api.messages.context_edits import clearing_of
 from gateway.api.messages.errors import ThreadUnsupported
-from gateway.api.messages.history import items_of
+from gateway.api.messages.history import assistant_items, items_of
 from gateway.api.messages.request import MessagesRequest
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import choice_of
+from gateway.api.prefill import without_prefill
 from gateway.api.refusals import unsupported
 from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Conversation, Effort, JsonFormat
@@ -19,8 +20,11 @@ from gateway.core.options import TurnOptions
 
 def conversation_of(request: MessagesRequest, tools: ToolRegistry, signer: Signer) -> Conversation:
     _check(request)
-    answer = answer_format(_format(request), request.structured_outputs)
-    return Conversation(items_of(request, signer), tools.offered(), answer, _effort(request))
+    answer = answer_format(_format(request), request)
+    last = request.messages[-1]
+    own_items = len(list(assistant_items(blocks_in(last.content), signer))) if last.role == "assistant" else 0
+    items, prefill = without_prefill(items_of(request, signer), own_items)
+    return Conversation(items, tools.offered(), answer, _effort(request), prefill=prefill)
 
 
 def options_of(request: MessagesRequest, tools: ToolRegistry) -> TurnOptions:
@@ -36,14 +40,6 @@ def options_of(request: MessagesRequest, tools: ToolRegistry) -> TurnOptions:
         clearing=clearing_of(request),
         cache_key=request.prompt_cache_key,
     )
-
-
-def refuse_prefill(request: MessagesRequest) -> None:
-    last = request.messages[-1]
-    if last.role == "assistant" and last.content:
-        param = f"messages[{len(request.messages) - 1}]"
-        advice = "This model does not support assistant message prefill: end with a user message."
-        raise unsupported(param, f"{advice} For JSON, use 'output_config.format'.")
 
 
 def _check(request: MessagesRequest) -> None:

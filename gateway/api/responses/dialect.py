@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gateway.api.body import QUICK_MESSAGES, missing
 from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
+from gateway.api.prefill import without_prefill
 from gateway.api.responses.input import lowering
 from gateway.api.responses.input.history import conversation_items
 from gateway.api.responses.input.items import as_items, from_store, resolved, storable
@@ -95,7 +96,8 @@ class ResponsesDialect(Struct, frozen=True):
         hosted = hosted_items.state_after(items, () if only_compacts else toolset.offers, kept)
         hosted.approval_ids = {call.id: request_id for request_id, call in approved.items()}
         shown = conversation_items(items, kept, approved, cipher, owner)
-        conversation = lowering.conversation_of(request, items, shown, toolset)
+        shown, prefill = without_prefill(shown, 1 if shown and lowering.ends_unfinished(inputs) else 0)
+        conversation = replace(lowering.conversation_of(request, items, shown, toolset), prefill=prefill)
         options = replace(
             lowering.options_of(request, toolset, response_id, settings.max_tool_calls),
             choices=1 if self.generates else 0,
@@ -106,7 +108,7 @@ class ResponsesDialect(Struct, frozen=True):
 
         def reply(model: str, turns: Turns) -> ResponsesReply:
             # Only here, since the tokens of such a request can still be counted.
-            if self.generates and not (conversation.items or approved):
+            if self.generates and not (conversation.items or approved or prefill):
                 raise missing("input")
             effort = with_stated_effort(conversation).effort or settings.reasoning_effort
             writer = ResponseWriter(

@@ -86,7 +86,10 @@ async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo
         echo(f"  {passed.count(STEPS) / trials:.0%} of loops, {sum(passed)} of {trials * STEPS} steps")
     echo(" " * 16, nl=False)
     best = max(totals, key=lambda setup: totals[setup])
-    own = totals.get((settings.call_header, settings.tool_grammar), totals[settings.call_header, "frame"])
+    own = totals.get(
+        (settings.call_header, settings.tool_grammar),
+        totals["constrain" if settings.call_header == "as-written" else settings.call_header, "frame"],
+    )
     text = f"your set-up passed {own} of {trials * STEPS} steps"
     if own >= 0.9 * trials * STEPS:
         return Finding("ok", text)

@@ -4,9 +4,11 @@ from gateway.turn.stop_rules.base import StopRule
 from gateway.turn.stop_rules.budget import ReasoningBudget
 from gateway.turn.stop_rules.loops import ReasoningLoop
 from gateway.turn.stop_rules.strings import StopStrings
+from gateway.turn.stop_rules.token_ids import StopTokenIds
 
 STOP_RULES: tuple[type[StopRule], ...] = (
     StopStrings,
+    StopTokenIds,
     ReasoningBudget,
     ReasoningLoop,
 )

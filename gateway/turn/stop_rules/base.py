@@ -12,7 +12,10 @@ from gateway.harmony.parser import Parser
 
 
 class Stop(Struct, frozen=True):
-    """Says what a rule ends. After its reasoning is ended, the model goes on to call or answer."""
+    """Says what a rule ends. After its reasoning is ended, the model goes on to call or answer.
+
+    A turn that is ended without a stop string is ended by its last token, whose text is left out.
+    """
 
     ends: Literal["turn", "reasoning"]
     stop_string: str | None = None

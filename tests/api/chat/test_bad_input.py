@@ -66,7 +66,7 @@ def test_bodies_that_are_no_json_object(gateway, body):
         ({"web_search_options": {}}, "web_search_options"),
         ({"max_output_tokens": 5}, "max_output_tokens"),
         ({"continue_final_message": True}, "continue_final_message"),
-        ({"chat_template_kwargs": {"model_identity": "x"}}, "chat_template_kwargs.model_identity"),
+        ({"chat_template_kwargs": {"builtin_tools": ["x"]}}, "chat_template_kwargs.builtin_tools"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

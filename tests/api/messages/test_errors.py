@@ -19,7 +19,6 @@ SEARCH = {"type": "web_search_20250305", "name": "web_search"}
         ({"messages": []}, "'messages'"),
         ({"messages": [{"role": "tool", "content": "a"}]}, "'messages[0].role'"),
         ({"messages": [{"role": "user"}]}, "'messages[0].content'"),
-        ({"messages": [*HELLO, assistant(text("{"))]}, "prefill"),
         ({"messages": [user(DOCUMENT | {"citations": {"enabled": True}})]}, "'messages[0].content[0].citations'"),
         ({"max_tokens": -1}, "'max_tokens'"),
         ({"stop_sequences": ["a"] * 65}, "'stop_sequences'"),

@@ -14,6 +14,8 @@ from gateway.api.responses.shapes.items import (
     Compaction,
     CompactionTrigger,
     ConfigurationUpdate,
+    Message,
+    ReasoningItem,
     TextFormat,
     TextOptions,
 )
@@ -25,6 +27,7 @@ from gateway.core import options
 from gateway.core.conversation import Conversation, Instruction, Item, JsonFormat
 from gateway.core.errors import InvalidRequest
 
+_UNFINISHED = ("in_progress", "incomplete")
 _NO_REASONING, _PLAIN_TEXT = ReasoningOptions(), TextOptions()
 
 
@@ -42,6 +45,14 @@ def asks_for_compaction(inputs: Sequence[AnyItem]) -> bool:
     return bool(marks) and isinstance(marks[-1], CompactionTrigger)
 
 
+def ends_unfinished(inputs: Sequence[AnyItem]) -> bool:
+    """Says whether the model is to continue the last item, as it is on vLLM."""
+    last = inputs[-1] if inputs else None
+    if isinstance(last, Message) and last.role == "assistant":
+        return last.status in _UNFINISHED and bool(last.content)
+    return isinstance(last, ReasoningItem) and last.status in _UNFINISHED and bool(last.content)
+
+
 def conversation_of(
     request: ResponsesRequest, history: Sequence[AnyItem], items: list[Item], toolset: Toolset
 ) -> Conversation:
@@ -54,7 +65,7 @@ def conversation_of(
     return Conversation(
         items=[*map(Instruction, filter(None, [request.instructions, *toolset.notes])), *items],
         tools=toolset.offered(),
-        format=answer_format(_format(text_format), request.structured_outputs),
+        format=answer_format(_format(text_format), request),
         effort=effort,
         verbosity=text.verbosity,
         keep_reasoning=reasoning.context == "all_turns",
@@ -71,6 +82,7 @@ def options_of(request: ResponsesRequest, toolset: Toolset, response_id: str, mo
         max_tokens=request.max_output_tokens,
         reasoning_budget=request.thinking_token_budget if budget is None else budget,
         stop=request.stop_strings(),
+        reports_tokens=bool(request.stream_options and request.stream_options.continuous_usage_stats),
         truncate=request.truncation == "auto",
         compaction=options.Compaction(management[0].compact_threshold) if management else None,
         # Such a client keeps the reasoning itself, and wants nothing to stay here.

@@ -27,7 +27,7 @@ from gateway.api.responses.shapes.response import (
 from gateway.api.responses.tools.browsing import Citations
 from gateway.api.responses.tools.hosted_items import HostedState
 from gateway.core.errors import GatewayError
-from gateway.core.events import Compacted, Event, Finished, Kind, Opened, Text, ToolResult, ToolStarted, Usage
+from gateway.core.events import Compacted, Event, Finished, Kind, Opened, Sampled, Text, ToolResult, ToolStarted, Usage
 
 # For each type of item that streams: its events' name, and the field of `.done` that holds the whole text.
 _STREAMS = {
@@ -61,6 +61,8 @@ class ResponseWriter:
         self._out: list[StreamEvent] = []
         self._error: GatewayError | None = None
         self._usage = Usage()
+        # For a client that wants it with every delta.
+        self._usage_so_far: Json | None = None
         self._open: OpenMessage | None = None
         # What the open item's events share: its id, its place in the output, and its part's place in it.
         self._place: tuple[str | None, int, int | None] = (None, 0, None)
@@ -110,6 +112,8 @@ class ResponseWriter:
                     self._begin_run()
                 case ToolResult():
                     self._end_run(event)
+                case Sampled():
+                    self._usage_so_far = _usage_of(self._usage + event.usage)
                 case Compacted():
                     self._usage += event.usage
                     self._write_whole(self._items.compaction(event.summary))
@@ -166,7 +170,11 @@ class ResponseWriter:
             message.logprobs += (logprobs := encoded_entries(text.logprobs))
             self.scored_tokens += len(logprobs)
         item_id, index, part = self._place
-        self._out.append(DeltaEvent(self._delta_type, next(self._numbers), item_id, index, part, text.text, logprobs))
+        self._out.append(
+            DeltaEvent(
+                self._delta_type, next(self._numbers), item_id, index, part, text.text, logprobs, self._usage_so_far
+            )
+        )
 
     def _write_with_citations(self, text: Text) -> None:
         assert self._open is not None and self._citations is not None
@@ -230,13 +238,7 @@ class ResponseWriter:
         else:
             response.status, response.completed_at = "completed", int(time.time())
         self._close(response.status)
-        response.usage = {
-            "input_tokens": usage.prompt,
-            "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
-            "output_tokens": usage.completion,
-            "output_tokens_details": {"reasoning_tokens": usage.reasoning},
-            "total_tokens": usage.prompt + usage.completion,
-        }
+        response.usage = _usage_of(usage)
 
     def _announce(self, item: OutputItem) -> None:
         index = len(self.response.output)
@@ -257,3 +259,13 @@ class ResponseWriter:
     def _end_item(self, item: OutputItem) -> None:
         self._out.append(ItemEvent("response.output_item.done", self.next_number(), len(self.response.output), item))
         self.response.output.append(item)
+
+
+def _usage_of(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.prompt + usage.completion,
+    }

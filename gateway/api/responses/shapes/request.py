@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.api.body import RequestModel
-from gateway.api.fields import Budget, EffortName, GenerationRequest, TokenLimit, TopLogprobs
+from gateway.api.fields import Budget, EffortName, GenerationRequest, StreamOptions, TokenLimit, TopLogprobs
 from gateway.api.responses.shapes.items import Items, TextOptions
 from gateway.api.responses.shapes.tools import ToolChoice, Tools
 
@@ -67,6 +67,7 @@ class ResponsesRequest(GenerationRequest):
     reasoning: ReasoningOptions | None = None
     max_output_tokens: TokenLimit | None = None
     top_logprobs: TopLogprobs | None = None
+    stream_options: StreamOptions | None = None
     include: Annotated[list[str], Field(fail_fast=True)] | None = None
 
     store: bool | None = None

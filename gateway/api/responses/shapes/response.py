@@ -84,6 +84,7 @@ class DeltaEvent(ProgressEvent, gc=False):
 
     delta: str | None = None
     logprobs: list[Raw] | None = None
+    usage: Json | None = None
 
 
 class TextDoneEvent(ProgressEvent):
