@@ -23,7 +23,7 @@ from gateway.store import tables, usage
 from harness.engine import Say
 from harness.gateway import HELLO, Gateway, wait_for
 from harness.harmony import THOUGHT, answer
-from harness.stores import SECRET
+from harness.stores import SECRET, Site
 
 CONFIG = """
     user_header = "X-OpenWebUI-User-Email"
@@ -243,3 +243,24 @@ def test_the_command_neither_makes_nor_migrates_a_store(new_site):
     site.execute(sqlalchemy.text("UPDATE alembic_version SET version_num = '0001'"))
     with pytest.raises(StartError, match="its format is 0001"):
         printed(site)
+
+
+def test_usage_outlasts_a_crash_of_postgresql(postgres, shared_engine, monkeypatch):
+    monkeypatch.setattr(usage, "_WRITE_SECONDS", 0.01)
+    site, failures = Site(shared_engine, postgres.new_database()), []
+
+    async def job(store):
+        add(store)
+        await store.flush()
+        postgres.stop()
+        try:
+            add(store)
+            while not failures:
+                await asyncio.sleep(0.01)
+            add(store)
+        finally:
+            postgres.start()
+        await asyncio.to_thread(wait_for, lambda: site.execute(requests) == [(3,)])
+
+    requests = sqlalchemy.select(sqlalchemy.func.sum(tables.daily_usage.c.requests))
+    site.with_store(job, count_drops=lambda cause, _: failures.append(cause))
