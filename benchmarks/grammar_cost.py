@@ -87,12 +87,12 @@ def main(flags):
                 name = f"20{' strict' * strict} tools, markers {'by id' if by_id else 'as text'}"
                 print(f"xgrammar CPU, {name}: first compile {first:.3f} s, each new list {later:.3f} s")
             for count, new_tools in ((1, False), (20, False), (20, True)):
-                off, on = (gateway_microseconds(mode, count, new_tools) for mode in ("off", "frame"))
+                off, on = (gateway_microseconds(mode, count, new_tools) for mode in ("off", "envelope"))
                 print(f"gateway CPU, {count} tools{', new each time' * new_tools}: {off:.0f} -> {on:.0f} us/request")
             model = Path(stack.enter_context(tempfile.TemporaryDirectory()), "tiny.gguf")
             tiny_model.write_scripted_gguf(model)
             flags = ["--backend", stack.enter_context(real_engines.llama(model))]
-        off, on = (engine_milliseconds(flags, mode) for mode in ("off", "frame"))
+        off, on = (engine_milliseconds(flags, mode) for mode in ("off", "envelope"))
         print(f"engine time, 20 tools, first turn: {off[0]:.0f} -> {on[0]:.0f} ms")
         print(f"engine time, 20 tools, later turns: {off[1]:.1f} -> {on[1]:.1f} ms/token")
 

@@ -128,8 +128,8 @@ class Settings(BaseSettings):
     """Whose names the reasoning events of a Responses stream have."""
     call_header: Literal["plain", "constrain", "recipient-first", "as-written"] = "plain"
     """Form of the header of earlier tool calls in the prompt."""
-    tool_grammar: Literal["off", "frame", "schema"] = "frame"
-    """How far a grammar holds calls to tools that are not strict."""
+    tool_grammar: Literal["off", "envelope", "frame", "schema"] = "envelope"
+    """How far a grammar holds calls to tools that are not strict. frame is another name for envelope."""
 
     max_tool_calls: Annotated[Number, Field(ge=0)] = 32
     """Calls to tools that the gateway runs, at most, for one response."""

@@ -22,7 +22,7 @@ def test_a_model_that_completes_the_loop(engine):
     probes = [answer("Hi"), Say([200002]), Say([200012]), *[answer("Hi")] * 4]
     engine.say(*probes, *loop, answer("No."))
     output = run_command("doctor", "--backend", engine.url, "--trials", 1).stdout
-    assert "header plain            grammar frame .  100% of loops, 6 of 6 steps" in output
+    assert "header plain            grammar envelope .  100% of loops, 6 of 6 steps" in output
     assert output.count("x  0% of loops, 0 of 6 steps") == 5
 
 

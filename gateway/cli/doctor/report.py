@@ -74,10 +74,10 @@ async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo
     echo(f"{trials} loops of {STEPS} steps for each set-up")
     model = Model("", (await backend.engine()).context_length, Pool("", [backend]))
     totals: dict[tuple[str, str], int] = {}
-    for header, grammar in itertools.product(typing.get_args(CallHeader), ("frame", "off")):
+    for header, grammar in itertools.product(typing.get_args(CallHeader), ("envelope", "off")):
         setup = settings.model_copy(update={"call_header": header, "tool_grammar": grammar})
         turns = TurnService(setup, None, {})
-        echo(f"  header {header:<16} grammar {grammar:<6}", nl=False)
+        echo(f"  header {header:<16} grammar {grammar:<9}", nl=False)
         passed = []
         for _ in range(trials):
             passed.append(await steps_passed(turns, model))
@@ -88,7 +88,7 @@ async def _compare_loops(backend: Backend, settings: Settings, trials: int, echo
     best = max(totals, key=lambda setup: totals[setup])
     own = totals.get(
         (settings.call_header, settings.tool_grammar),
-        totals["constrain" if settings.call_header == "as-written" else settings.call_header, "frame"],
+        totals["constrain" if settings.call_header == "as-written" else settings.call_header, "envelope"],
     )
     text = f"your set-up passed {own} of {trials * STEPS} steps"
     if own >= 0.9 * trials * STEPS:

@@ -77,3 +77,10 @@ def test_only_the_refused_schemas_are_loosened_and_they_are_still_checked(picky)
 def test_a_refused_regex_is_refused_by_name(gateway, engine):
     engine.say(refusal())
     assert gateway.error(structured_outputs={"regex": "a+"})["param"] == "structured_outputs"
+
+
+@pytest.mark.parametrize("spelling", ["envelope", "frame"])
+def test_the_envelope_has_two_names(engine, spelling):
+    with Gateway("--backend", engine.url, "--tool-grammar", spelling) as gateway:
+        gateway.chat(tools=[tool()])
+        assert "get_weather" in engine.grammar() and "city" not in engine.grammar()
