@@ -26,8 +26,9 @@ T = TypeVar("T")
 
 # How long a request waits for the store. The docs promise a 503 within 5 s.
 TIMEOUT_SECONDS = 4
-# At the start it waits longer, since the store may be fine and only need its tables made or migrated.
-_OPENING_SECONDS = 20
+# It waits longer for a store that is only busy: one that is being migrated, or SQLite, which works in this process and
+# so is slow whenever the process is. SQLite reports a lock by itself.
+_BUSY_SECONDS = 20
 # How long work that is under way waits for a store that is down.
 OUTAGE_SECONDS = 60
 # After a failure to connect, the jobs that queued up behind it fail at once.
@@ -53,7 +54,7 @@ class Database:
 
     def __init__(self, location: Path | str, cipher: Cipher, *, may_migrate: bool = True) -> None:
         self._may_migrate = may_migrate
-        self._has_log_file = isinstance(location, Path)
+        self._is_sqlite = isinstance(location, Path)
         self._cipher = cipher
         self._engine = drivers.create_engine(location, _READERS + 1)
         self._readers = ThreadPoolExecutor(_READERS, "store")
@@ -61,7 +62,7 @@ class Database:
         self._commits = GroupCommit(lambda job: self._run_on(self._writer, lambda each: _in_transaction(each, job)))
         self._opening = threading.Lock()
         self._is_open = False
-        self._usual_timeout: float = _OPENING_SECONDS
+        self._busy_timeout: float = _BUSY_SECONDS
         self._emptying: asyncio.Task[None] | None = None
         self._last_failure = (float("-inf"), "")
         self.reads_are_slow = False
@@ -75,7 +76,7 @@ class Database:
         return time.monotonic() - self._commits.last_commit
 
     async def read(self, job: Job[T], timeout: float | None = None) -> T:
-        timeout = timeout or self._usual_timeout
+        timeout = timeout or self._busy_timeout
         try:
             async with asyncio.timeout(timeout):
                 result = await self._run_on(self._readers, job)
@@ -87,12 +88,12 @@ class Database:
 
     async def write(self, job: Job[T], timeout: float | None = None) -> T:
         """Returns once the write is durable. The job may be run again, so it must change nothing but the database."""
-        return await self._commits.write(job, timeout or self._usual_timeout)
+        return await self._commits.write(job, timeout or TIMEOUT_SECONDS, timeout or self._busy_timeout)
 
     async def erase(self, job: Job[T], timeout: float | None = None) -> T:
         """Writes, and then clears what was deleted from SQLite's log: at once, or as soon as its readers allow."""
         result = await self.write(job, timeout)
-        if self._has_log_file and not await self._empty_log() and (self._emptying is None or self._emptying.done()):
+        if self._is_sqlite and not await self._empty_log() and (self._emptying is None or self._emptying.done()):
             self._emptying = asyncio.create_task(self._empty_log_later())
         return result
 
@@ -137,7 +138,7 @@ class Database:
             self._last_failure = (time.monotonic(), _cause(error))
             raise
         finally:
-            self._usual_timeout = TIMEOUT_SECONDS
+            self._busy_timeout = _BUSY_SECONDS if self._is_sqlite else TIMEOUT_SECONDS
 
     def _open(self) -> None:
         with self._engine.connect() as connection:

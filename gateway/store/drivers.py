@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 # How long a statement waits for a lock. It is less than a request waits, so that the error can name the lock.
 _LOCK_MILLISECONDS = 3500
+_ROWS_AT_ONCE = 32
 _MIGRATION_LOCK = 0x6861726D6F6E79
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
@@ -50,8 +51,16 @@ def lock_for_migration(connection: Connection) -> None:
 
 
 def insert_if_absent(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        connection.execute(_insert_if_absent(table, _is_sqlite(connection)), rows)
+    """Inserts many rows with each statement, since a thread must win the interpreter back after every one."""
+    whole = len(rows) - len(rows) % _ROWS_AT_ONCE
+    for size, some in ((_ROWS_AT_ONCE, rows[:whole]), (1, rows[whole:])):
+        if some:
+            keys = tuple(some[0])
+            values = [
+                tuple(row[key] for row in some[start : start + size] for key in keys)
+                for start in range(0, len(some), size)
+            ]
+            connection.exec_driver_sql(_insert_if_absent(table, keys, size, _is_sqlite(connection)), values)
 
 
 def add_to_rows(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
@@ -76,8 +85,10 @@ def empty_sqlite_log(connection: Connection) -> bool:
 
 
 @functools.cache
-def _insert_if_absent(table: Table, is_sqlite: bool) -> Insert:
-    return (sqlite.insert(table) if is_sqlite else postgresql.insert(table)).on_conflict_do_nothing()
+def _insert_if_absent(table: Table, keys: tuple[str, ...], rows: int, is_sqlite: bool) -> str:
+    columns = ", ".join(f'"{table.c[key].name}"' for key in keys)
+    row = "(" + ", ".join(["?" if is_sqlite else "%s"] * len(keys)) + ")"
+    return f"INSERT INTO {table.name} ({columns}) VALUES {', '.join([row] * rows)} ON CONFLICT DO NOTHING"
 
 
 @functools.cache

@@ -35,10 +35,7 @@ class Events:
         """Stores events of the responses that still run, and returns those responses. It is safe to repeat."""
 
         def job(connection: Connection) -> set[str]:
-            # The lock holds off a deletion or cancellation on another replica until these events are there.
-            query = select(responses.c.id).where(responses.c.lease_until.is_not(None)).with_for_update(read=True)
-            queries = (query.where(responses.c.id.in_(some)) for some in in_batches(by_response))
-            running = {response_id for each in queries for response_id in connection.scalars(each)}
+            running = lock_running(connection, by_response)
             insert(connection, {response_id: by_response[response_id] for response_id in running})
             return running
 
@@ -71,6 +68,17 @@ class Events:
     async def count(self, response_id: str) -> int:
         query = select(func.max(event_runs.c.last) + 1).where(event_runs.c.response_id == response_id)
         return await self._database.read(lambda connection: connection.scalar(query) or 0)
+
+
+def lock_running(connection: Connection, ids: Iterable[str]) -> set[str]:
+    """Returns those of these responses that still run, and holds off their end on other replicas until the commit."""
+    query = select(responses.c.id).where(responses.c.lease_until.is_not(None)).with_for_update(read=True)
+    running: set[str] = set()
+    for some in in_batches(ids):
+        # They come back in one row, since SQLite's thread must win the interpreter back after each.
+        joined = func.aggregate_strings(query.where(responses.c.id.in_(some)).subquery().c.id, " ")
+        running.update((connection.scalar(select(joined)) or "").split())
+    return running
 
 
 def insert(connection: Connection, by_response: Mapping[str, EventRun]) -> None:

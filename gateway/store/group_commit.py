@@ -16,6 +16,7 @@ Job = Callable[[Connection], T]
 
 # The first write of a group waits for the last.
 _GROUP_SIZE = 64
+_RECHECK_SECONDS = 0.1
 
 
 class WriteConflict(StoreUnavailable):
@@ -44,8 +45,11 @@ class GroupCommit:
         self.last_commit = float("-inf")
         self.is_failing = False
 
-    async def write(self, job: Job[T], timeout: float) -> T:
-        """Returns the job's result once it is durable. Fails when nothing has been committed for `timeout` seconds."""
+    async def write(self, job: Job[T], timeout: float, busy_timeout: float) -> T:
+        """Returns the job's result once it is durable.
+
+        It fails after `timeout` seconds without a commit if writes are failing, and otherwise after `busy_timeout`.
+        """
         arrival = time.monotonic()
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         write = _Write(job, result)
@@ -54,11 +58,11 @@ class GroupCommit:
             self._worker = asyncio.create_task(self._work_through_queue())
         try:
             while not result.done():
-                left = max(arrival, self.last_commit) + timeout - time.monotonic()
-                if left <= 0:
+                waited = time.monotonic() - max(arrival, self.last_commit)
+                if waited >= (timeout if self.is_failing else busy_timeout):
                     write.timed_out = self.is_failing = True
-                    raise StoreUnavailable(f"it is locked or too slow, and took no write for {timeout:g} s")
-                await asyncio.wait([result], timeout=left)
+                    raise StoreUnavailable(f"it is locked or too slow, and took no write for {waited:.0f} s")
+                await asyncio.wait([result], timeout=max(timeout - waited, _RECHECK_SECONDS))
             return result.result()
         finally:
             self._queue.pop(write, None)

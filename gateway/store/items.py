@@ -24,7 +24,6 @@ Json = dict[str, Any]
 COLUMNS = (list_items.c.id, item_bodies.c.body)
 
 _ITEMS = select(*COLUMNS).join_from(list_items, item_bodies)
-_INSERT = list_items.insert()
 _KNOWN = select(item_bodies.c.digest).where(item_bodies.c.digest.in_(bindparam("digests", expanding=True)))
 
 
@@ -59,7 +58,7 @@ def insert(
     new = [{"digest": digest, "body": bodies[digest]} for digest in sorted(bodies.keys() - known)]
     insert_if_absent(connection, item_bodies, new)
     # If another replica has just deleted a known body, the foreign key fails and the write is run again.
-    connection.execute(_INSERT, rows)
+    insert_if_absent(connection, list_items, rows)
     calls.attach_results(connection, cipher, owner, (row["id"] for row in rows))
 
 

@@ -116,10 +116,12 @@ class Responses:
         """Extends the leases of these responses, and returns those that are still to run."""
 
         def job(connection: Connection) -> set[str]:
-            renewal = responses.update().where(responses.c.status == RUNNING).returning(responses.c.id)
-            renewal = renewal.values(lease_until=time.time() + LEASE_SECONDS)
-            updates = (renewal.where(responses.c.id.in_(some)) for some in in_batches(ids))
-            return {running for update in updates for running in connection.scalars(update)}
+            renewal = responses.update().where(responses.c.status == RUNNING)
+            for some in in_batches(ids):
+                connection.execute(
+                    renewal.where(responses.c.id.in_(some)), {"lease_until": time.time() + LEASE_SECONDS}
+                )
+            return events.lock_running(connection, ids)
 
         return await self._database.write(job)
 

@@ -46,6 +46,16 @@ def test_a_resent_history_is_stored_once_for_each_owner_until_its_last_holder_go
     site.with_store(scenario)
 
 
+def test_a_long_list_keeps_its_order(new_site):
+    sent = [item(str(number % 50)) for number in range(100)]
+
+    async def scenario(store):
+        await add(store, "resp", *sent)
+        return await store.responses.history("me", "resp")
+
+    assert new_site().with_store(scenario) == sent
+
+
 def test_replicas_that_add_and_delete_the_same_items_lose_none_and_leave_none(new_site):
     site = new_site()
 
