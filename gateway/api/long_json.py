@@ -36,7 +36,9 @@ def encode_whole(value: object) -> bytes | AsyncIterator[bytes]:
 
 async def _pieces(around: list[bytes], arrays: list[LongArray[Any]]) -> AsyncIterator[bytes]:
     time_slice = TimeSlice()
-    for before, array in zip(around, arrays, strict=False):
+    for before in around[:-1]:
+        # Each is freed once it is sent, since freeing them all at the end would hold up other streams.
+        array = arrays.pop(0)
         yield before
         for start in range(0, len(array.items), _ITEMS_AT_ONCE):
             elements = msgspec.json.encode([*map(array.convert, array.items[start : start + _ITEMS_AT_ONCE])])[1:-1]
