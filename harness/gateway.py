@@ -173,6 +173,28 @@ class Gateway:
         ChatCompletion.model_validate(reply)
         return _added_up([(choice, choice["message"]) for choice in reply["choices"]]), reply["usage"]
 
+    def complete(self, stream=False, **fields):
+        """The choices and the usage of /v1/completions, with a stream's chunks added up."""
+        streaming = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+        response = self.http.post("/v1/completions", json={"prompt": "Hello", **streaming, **fields})
+        assert response.status_code == 200, response.text
+        if not stream:
+            return response.json()["choices"], response.json()["usage"]
+        *chunks, done = events_in(response.text)
+        assert done == "[DONE]", done
+        totals = {}
+        for choice in (choice for chunk in chunks for choice in chunk["choices"]):
+            total = totals.get(choice["index"], {})
+            assert total.get("finish_reason") is None
+            totals[choice["index"]] = _joined(total, choice)
+        return [totals[index] for index in range(len(totals))], chunks[-1]["usage"]
+
+
+def _joined(before, more):
+    if isinstance(more, dict):
+        return (before or {}) | {name: _joined((before or {}).get(name), value) for name, value in more.items()}
+    return before + more if before and isinstance(more, str | list) else more
+
 
 def events_in(text):
     lines = [line.removeprefix("data: ") for line in text.split("\n") if line.startswith("data: ")]

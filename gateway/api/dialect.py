@@ -11,6 +11,8 @@ from gateway.core.conversation import Conversation
 from gateway.core.errors import GatewayError
 from gateway.core.options import TurnOptions
 from gateway.core.tasks import PrefetchedStream
+from gateway.generation.raw_runner import RawRunner
+from gateway.generation.raw_state import RawRequest
 from gateway.turn.runner import Turns
 
 
@@ -45,6 +47,14 @@ class Lowered(Struct, Generic[ReplyT], frozen=True):
     reply: Callable[[str, Turns], ReplyT]
 
 
+class LoweredRaw(Struct, Generic[ReplyT], frozen=True):
+    """Holds a request that brings its own prompts, and so has no conversation and no turn."""
+
+    request: RawRequest
+    # Makes the reply, from the model's name, the runner, and the number of choices that may run at once.
+    reply: Callable[[str, RawRunner, int], ReplyT]
+
+
 class Dialect(Protocol[RequestT, ReplyT]):
     """Translates one API: its requests to conversations, events to its replies, and errors to its shape."""
 
@@ -58,7 +68,7 @@ class Dialect(Protocol[RequestT, ReplyT]):
     @property
     def request_type(self) -> type[RequestT]: ...
 
-    async def lower(self, request: RequestT, context: RequestContext) -> Lowered[ReplyT]: ...
+    async def lower(self, request: RequestT, context: RequestContext) -> Lowered[ReplyT] | LoweredRaw[ReplyT]: ...
 
     def error_body(self, error: GatewayError) -> object: ...
 

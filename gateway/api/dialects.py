@@ -1,6 +1,7 @@
 """The dialects that the gateway speaks. Each gets a route at its path, and a place in the inspector."""
 
 from gateway.api.chat.dialect import ChatDialect
+from gateway.api.completions.dialect import CompletionsDialect
 from gateway.api.dialect import AnyDialect
 from gateway.api.messages.dialect import MessagesDialect
 from gateway.api.responses.dialect import ResponsesDialect
@@ -17,5 +18,6 @@ def all_dialects(
         ChatDialect(settings),
         ResponsesDialect(settings, store, servers, running),
         MessagesDialect(store.cipher),
+        CompletionsDialect(),
     ]
     return {dialect.name: dialect for dialect in dialects}

@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
-from gateway.api.dialect import Dialect, Lowered, ReplyT, RequestT
+from gateway.api.dialect import Dialect, Lowered, LoweredRaw, ReplyT, RequestT
 from gateway.api.refusals import refuse_unsupported
+from gateway.core import bounds
 from gateway.core.context import RequestContext
 from gateway.core.effort import with_stated_effort
+from gateway.core.token_ids import PackedIds
 from gateway.limits.admission import Admission
 from gateway.routing.catalog import Model
 from gateway.turn.planner import Preview
@@ -29,10 +32,15 @@ class Pipeline:
         stats = context.stats
         stats.is_generation, stats.end_user = True, stats.end_user or request.end_user()
         lowered, model = await self._lower(dialect, request, context)
-        account = await self._admission.admit(context, lowered.options.choices)
-        turns = await self._turns.start(context, model, lowered.conversation, lowered.options)
-        account.reserve(turns.plan.prompt.count)
-        reply = lowered.reply(model.name, turns)
+        account = await self._admission.admit(context, slots := self._slots_for(lowered))
+        if isinstance(lowered, LoweredRaw):
+            runner = await self._turns.start_raw(context, model, lowered.request)
+            prompts, new_reply = runner.prompts, partial(lowered.reply, model.name, runner, slots)
+        else:
+            turns = await self._turns.start(context, model, lowered.conversation, lowered.options)
+            prompts, new_reply = [turns.plan.prompt], partial(lowered.reply, model.name, turns)
+        account.reserve(sum([prompt.count for prompt in prompts]))
+        reply = new_reply()
         stats.reply_id = reply.id
         return reply
 
@@ -40,11 +48,28 @@ class Pipeline:
         """Returns the prompt, and generates nothing."""
         lowered, model = await self._lower(dialect, request, context)
         await self._admission.admit(context, slots=0)
+        if isinstance(lowered, LoweredRaw):
+            first, *_ = (await self._turns.start_raw(context, model, lowered.request)).prompts
+            return Preview(first, PackedIds.of([]), None, model.context_length)
         return await self._turns.preview(context, model, lowered.conversation, lowered.options)
+
+    async def admit_without_prompt(self, model_name: str | None, context: RequestContext) -> Model:
+        """Holds a request that only uses the tokenizer to its key's models and limits."""
+        context.stats.requested_model = model_name
+        model = await self._find_model(context, model_name)
+        await self._admission.admit(context, slots=0)
+        return model
+
+    def _slots_for(self, lowered: Lowered[ReplyT] | LoweredRaw[ReplyT]) -> int:
+        """A raw request may have more choices than can run at once. The others wait for those."""
+        if isinstance(lowered, Lowered):
+            return lowered.options.choices
+        raw = lowered.request
+        return min(len(raw.prompts) * raw.options.choices, bounds.CHOICES, self._admission.slots)
 
     async def _lower(
         self, dialect: Dialect[RequestT, ReplyT], request: RequestT, context: RequestContext
-    ) -> tuple[Lowered[ReplyT], Model]:
+    ) -> tuple[Lowered[ReplyT] | LoweredRaw[ReplyT], Model]:
         context.stats.requested_model = request.model
         refuse_unsupported(request)
         lowered = await dialect.lower(request, context)
@@ -52,10 +77,11 @@ class Pipeline:
             # Mixed with the tenant's, or a caller could name another tenant's part of a cache.
             salt = hashlib.sha256(f"{context.caller.salt} {request.cache_salt}".encode()).hexdigest()
             context.caller = replace(context.caller, salt=salt)
-        # These mean the same in every dialect.
-        lowered = replace(
-            lowered,
-            conversation=replace(with_stated_effort(lowered.conversation), model_identity=request.model_identity),
-            options=replace(lowered.options, stop_reasoning_loops=request.stop_reasoning_loops),
-        )
+        if isinstance(lowered, Lowered):
+            # These mean the same in every conversation.
+            lowered = replace(
+                lowered,
+                conversation=replace(with_stated_effort(lowered.conversation), model_identity=request.model_identity),
+                options=replace(lowered.options, stop_reasoning_loops=request.stop_reasoning_loops),
+            )
         return lowered, await self._find_model(context, request.model)

@@ -25,7 +25,8 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     # vLLM and SGLang
     **dict.fromkeys(("allowed_token_ids", "bad_words", "chat_template", "documents")),
     **dict.fromkeys(("logits_processors", "logprob_token_ids", "prompt_logprobs", "repetition_detection")),
-    **dict.fromkeys(("stop_regex", "truncate_prompt_tokens")),
+    **dict.fromkeys(("stop_regex", "truncate_prompt_tokens", "prompt_embeds", "kv_transfer_params")),
+    "return_token_offsets": False,
     **dict.fromkeys(("guided_grammar", "ebnf", "regex", "lora_path")),
     **dict.fromkeys(("continue_final_message", "echo", "include_stop_str_in_output"), False),
     **dict.fromkeys(("no_stop_trim", "return_prompt_text", "return_token_ids", "return_tokens_as_token_ids"), False),

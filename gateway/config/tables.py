@@ -77,6 +77,8 @@ class KeySettings(_Table):
     models: Several[Name] | None = None
     mcp: Several[Name] | None = None
     metrics: bool = False
+    # In a prompt of /v1/completions, markers are markers.
+    deny_completions: bool = False
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
     concurrency: Count | None = None

@@ -29,3 +29,6 @@ QUEUE_SECONDS = 5
 KEEP_ALIVE_SECONDS = 10
 STOP_TOKEN_IDS = 256
 IDENTITY_CHARS = 8000
+# Of Completions: its prompts times `n`, and the log probabilities of one prompt and of all of them.
+RAW_CHOICES = 1024
+SCORES_OF_PROMPT, PROMPT_SCORES = 400_000, 1_000_000

@@ -35,3 +35,4 @@ class Caller(Struct, frozen=True):
     capture: CaptureMode = "off"
     # Sees every key's captures.
     is_operator: bool = False
+    may_use_completions: bool = True

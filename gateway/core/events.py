@@ -76,6 +76,13 @@ class Logprob(Struct, gc=False):
     top_values: Sequence[float] = ()
 
 
+class PromptLogprob(Logprob):
+    """Scores a token of a prompt."""
+
+    # 1 for the likeliest. None where the engine does not say.
+    rank: int | None = None
+
+
 class Opened(Struct):
     """A message begins, and the one before it is over. A call has a `name` and a `call_id`."""
 

@@ -13,19 +13,19 @@ from msgspec import Struct
 
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import EngineFailure, EngineLost, EngineUnavailable
-from gateway.core.events import LEAST_LOGPROB, Logprob
+from gateway.core.events import LEAST_LOGPROB, Logprob, PromptLogprob
 from gateway.core.options import Sampling
 from gateway.core.token_ids import PackedIds
 from gateway.engines.batching import Coalescer
 from gateway.engines.traffic import Reply, Traffic
-from gateway.engines.transport import Transport
+from gateway.engines.transport import Exchange, Transport
 from gateway.harmony.markers import STOPS
 
 GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
 
 class Generation(Struct):
-    """Says what an engine is to generate. The reply is always streamed: only its tokens show that it goes on."""
+    """Says what an engine is to generate. Its reply is streamed, since only tokens show that it goes on."""
 
     prompt: PackedIds
     max_tokens: int
@@ -34,6 +34,9 @@ class Generation(Struct):
     # Whether single tokens may wait for others under load.
     may_gather: bool = True
     grammar: str | None = None
+    # How many alternatives to report beside the score of each of the prompt's tokens; None scores nothing.
+    # Such a reply has one token and is not streamed: vLLM streams no ranks, and SGLang repeats them in each frame.
+    prompt_logprobs: int | None = None
     # Prompts with different salts share no cache. Empty for none.
     cache_salt: str = ""
     # Whether another engine would take over, given whether this one has sent a token.
@@ -57,6 +60,8 @@ class Batch(Struct, gc=False):
     rebuilt: list[int] = []
     # The engine has said that it is still reading the prompt.
     is_reading: bool = False
+    # One for each of the prompt's ids. There may be very many, so each is parsed only when it is read.
+    prompt_logprobs: Iterable[PromptLogprob | None] = ()
 
 
 class ModelMeta(Struct, frozen=True):
@@ -157,13 +162,15 @@ class Engine(ABC):
             headers["traceparent"] = generation.traceparent
         exchange = self._transport.post(self.path, body, headers)
         reply = Reply(exchange, generation.prompt.count, generation.may_move)
-        finished, frames, coalescer = False, _FrameSplitter(), Coalescer(traffic.token_rate)
+        is_streamed = generation.prompt_logprobs is None
+        frames = _FrameSplitter() if is_streamed else _OneFrame()
+        finished, coalescer = False, Coalescer(traffic.token_rate)
         traffic.open(reply)
         try:
             async with exchange:
                 if exchange.status != 200:
                     raise await exchange.error()
-                async for chunk in exchange:
+                async for chunk in exchange if is_streamed else _in_one_chunk(exchange):
                     batch, arrived = Batch(), frames.feed(chunk)
                     try:
                         for frame in arrived:
@@ -207,6 +214,17 @@ class _FrameSplitter:
         return [line[5:] for line in lines if line.startswith(b"data:") and b"[DONE]" not in line[:13]]
 
 
+class _OneFrame(_FrameSplitter):
+    """Takes the body of a reply that is not streamed for its only frame."""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        return [chunk]
+
+
+async def _in_one_chunk(exchange: Exchange) -> AsyncGenerator[bytes]:
+    yield await exchange.read()
+
+
 def _id_for_engine(request_id: str) -> str:
     """Clients choose request ids, and engines act on them.
 
@@ -224,6 +242,10 @@ def logprob(token: int, value: float | None, top: Iterable[tuple[int, float | No
     ranked = sorted([(other, _finite(chance)) for other, chance in top], key=itemgetter(1), reverse=True)[:keep]
     ids, values = zip(*ranked, strict=True) if ranked else ((), ())
     return Logprob((token,), _finite(value), array("I", ids), array("d", values))
+
+
+def with_rank(scored: Logprob, rank: int | None) -> PromptLogprob:
+    return PromptLogprob(scored.ids, scored.value, scored.top_ids, scored.top_values, rank)
 
 
 def _finite(value: float | None) -> float:

@@ -132,6 +132,9 @@ class LlamaCpp(Engine):
             "repeat_penalty": sampling.repetition_penalty,
             **shared_sampling(sampling),
         }
+        if generation.prompt_logprobs is not None:
+            message = "llama.cpp can't score a prompt, so it has no 'prompt_logprobs', and no 'echo' with 'logprobs'."
+            raise Unsupported(message, param="prompt_logprobs")
         if sampling.priority:
             raise Unsupported("llama.cpp has no 'priority': it serves requests in their order.", param="priority")
         if sampling.min_tokens >= generation.max_tokens:

@@ -1,13 +1,14 @@
 """SGLang, through `/generate`."""
 
 from collections.abc import Callable
+from itertools import count, repeat
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from gateway.core.errors import ContextOverflow, EngineFailure, Unsupported
-from gateway.core.events import Logprob
+from gateway.core.events import Logprob, PromptLogprob
 from gateway.core.token_ids import PackedIds
 from gateway.engines.base import (
     Batch,
@@ -21,6 +22,7 @@ from gateway.engines.base import (
     other_family,
     shared_sampling,
     stop_ids,
+    with_rank,
 )
 from gateway.engines.errors import engine_error, error_from
 from gateway.engines.transport import Transport
@@ -51,6 +53,8 @@ class _Meta(Struct):
     finish_reason: _Finish | None = None
     output_token_logprobs: Raw = Raw(b"[]")
     output_top_logprobs: Raw = Raw(b"[]")
+    input_token_logprobs: list[Raw] | None = None
+    input_top_logprobs: list[Raw] | None = None
 
 
 class _Frame(Struct):
@@ -64,6 +68,7 @@ _decode = msgspec.json.Decoder(_Frame).decode
 _decode_ids = msgspec.json.Decoder(list[int]).decode
 _decode_scores = msgspec.json.Decoder(list[_Scored] | None).decode
 _decode_tops = msgspec.json.Decoder(list[list[_Scored] | None] | None).decode
+_decode_score = msgspec.json.Decoder(_Scored).decode
 
 
 class Sglang(Engine):
@@ -138,6 +143,9 @@ class Sglang(Engine):
             body |= {"cache_salt": generation.cache_salt, "extra_key": generation.cache_salt}
         if sampling.top_logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": sampling.top_logprobs}
+        if generation.prompt_logprobs is not None:
+            alternatives = max(generation.prompt_logprobs, sampling.top_logprobs or 0)
+            body |= {"return_logprob": True, "top_logprobs_num": alternatives, "logprob_start_len": 0, "stream": False}
         return body
 
     def frame_reader(self, generation: Generation) -> FrameReader:
@@ -209,6 +217,7 @@ class _Reader:
     def __init__(self, generation: Generation) -> None:
         self._prompt = generation.prompt
         self._top_logprobs = generation.sampling.top_logprobs
+        self._prompt_logprobs = generation.prompt_logprobs
         self._ids = _TokenList("output_ids", _decode_ids)
         self._scores = _TokenList("output_token_logprobs", _decode_scores)
         self._tops = _TokenList("output_top_logprobs", _decode_tops)
@@ -230,9 +239,21 @@ class _Reader:
             raise EngineFailure("The engine sent fewer token ids than it counts.")
         if self._top_logprobs is not None:
             batch.logprobs += self._logprobs(ids, meta, self._top_logprobs)
+        if self._prompt_logprobs is not None:
+            tops = meta.input_top_logprobs or repeat(Raw(b"null"))
+            batch.prompt_logprobs = map(self._scored, count(), meta.input_token_logprobs or (), tops)
         batch.ids += ids
         batch.cached, batch.finish = meta.cached_tokens, finish
         batch.generated = self._seen = total
+
+    def _scored(self, position: int, own: Raw, alternatives: Raw) -> PromptLogprob | None:
+        """SGLang gives no rank, so it is known only of a token that is among the alternatives."""
+        if position == 0:
+            return None
+        value, token, _ = _decode_score(own)
+        top = ((other, chance) for chance, other, _ in _decode_scores(alternatives) or ())
+        scored = logprob(token, value, top, self._prompt_logprobs or 0)
+        return with_rank(scored, scored.top_ids.index(token) + 1 if token in scored.top_ids else None)
 
     def _check_start(self, meta: _Meta) -> None:
         if meta.prompt_tokens and meta.prompt_tokens < self._prompt.count:

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.core.errors import EngineFailure
-from gateway.core.events import Logprob
+from gateway.core.events import Logprob, PromptLogprob
 from gateway.engines.base import (
     Batch,
     Description,
@@ -21,6 +21,7 @@ from gateway.engines.base import (
     other_family,
     shared_sampling,
     stop_ids,
+    with_rank,
 )
 from gateway.engines.errors import error_from
 from gateway.engines.transport import Transport
@@ -62,7 +63,23 @@ class _Frame(Struct, gc=False):
     usage: _Usage | None = None
 
 
+class _Candidate(Struct, gc=False):
+    logprob: float | None
+    rank: int = 0
+
+
+class _ScoredChoice(_Choice):
+    prompt_logprobs: list[Raw] | None = None
+
+
+class _ScoredReply(Struct):
+    choices: list[_ScoredChoice] | None = None
+    usage: _Usage | None = None
+
+
 _decode = msgspec.json.Decoder(_Frame).decode
+_decode_scored = msgspec.json.Decoder(_ScoredReply).decode
+_decode_candidates = msgspec.json.Decoder(dict[int, _Candidate] | None).decode
 
 
 class Vllm(Engine):
@@ -115,6 +132,8 @@ class Vllm(Engine):
             body["seed"] = sampling.seed
         if sampling.top_logprobs is not None:
             body |= {"logprobs": sampling.top_logprobs, "return_tokens_as_token_ids": True}
+        if generation.prompt_logprobs is not None:
+            body |= {"prompt_logprobs": generation.prompt_logprobs, "stream": False, "stream_options": None}
         if generation.cache_salt:
             body["cache_salt"] = generation.cache_salt
         if generation.grammar:
@@ -122,6 +141,8 @@ class Vllm(Engine):
         return body
 
     def frame_reader(self, generation: Generation) -> FrameReader:
+        if generation.prompt_logprobs is not None:
+            return partial(_read_scored, generation)
         return partial(_read, generation.sampling.top_logprobs)
 
 
@@ -129,7 +150,24 @@ ADAPTER = Vllm
 
 
 def _read(top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
-    parsed = _decode(frame if len(frame) < _LONG_FRAME else _without_echo(frame))
+    _add(_decode(frame if len(frame) < _LONG_FRAME else _without_echo(frame)), top_logprobs, frame, batch)
+
+
+def _read_scored(generation: Generation, body: bytes, batch: Batch) -> None:
+    _add(parsed := _decode_scored(body), generation.sampling.top_logprobs, body, batch)
+    rows = (parsed.choices and parsed.choices[0].prompt_logprobs) or []
+    batch.prompt_logprobs = map(partial(_scored, generation.prompt_logprobs or 0), generation.prompt.unpacked(), rows)
+
+
+def _scored(keep: int, token: int, row: Raw) -> PromptLogprob | None:
+    if (candidates := _decode_candidates(row)) is None:
+        return None
+    # Equal values are common, and their ranks say which of them the engine counts among the best.
+    top = [(other, each.logprob) for other, each in sorted(candidates.items(), key=lambda item: item[1].rank)]
+    return with_rank(logprob(token, candidates[token].logprob, top, keep), candidates[token].rank)
+
+
+def _add(parsed: _Frame | _ScoredReply, top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
     if parsed.choices is None:
         raise error_from(frame)
     for choice in parsed.choices:

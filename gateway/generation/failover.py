@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Literal, Protocol
@@ -12,7 +12,7 @@ from msgspec import Struct
 from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, EngineUnavailable, GatewayError, InvalidText
-from gateway.core.events import Logprob
+from gateway.core.events import Logprob, PromptLogprob
 from gateway.core.options import Sampling
 from gateway.core.stats import EngineRun
 from gateway.core.token_ids import PackedIds
@@ -36,8 +36,8 @@ class TokenRequest(Struct):
     max_tokens: int
     sampling: Sampling
     grammar: TurnShape | None = None
-    # The request demands what the grammar enforces.
-    needs_grammar: bool = False
+    # How many alternatives to report beside the score of each of the prompt's tokens; None scores nothing.
+    prompt_logprobs: int | None = None
 
 
 class Tokens(Struct, gc=False):
@@ -55,6 +55,7 @@ class Tokens(Struct, gc=False):
     is_constrained: bool = False
     # They spell U+FFFD, in place of a token at which the engine gave up.
     replace_invalid_text: bool = False
+    prompt_logprobs: Iterable[PromptLogprob | None] = ()
 
 
 class Continuation(Protocol):
@@ -109,6 +110,7 @@ class FailoverRunner:
                             batch.cached,
                             batch.rebuilt,
                             self._is_constrained,
+                            prompt_logprobs=batch.prompt_logprobs,
                         )
                         if len(batch.ids) > _QUICK_TOKENS or batch.logprobs:
                             await self._context.let_others_run()
@@ -148,11 +150,12 @@ class FailoverRunner:
             request.sampling,
             stream_interval=fixed_interval or backend.traffic.token_rate.tokens_a_frame(is_watched=self._live),
             may_gather=fixed_interval != 1,
+            prompt_logprobs=request.prompt_logprobs,
             cache_salt=self._context.caller.salt,
             may_move=partial(self._route.may_move, backend),
             request_id=self._context.stats.id,
             traceparent=self._context.stats.traceparent,
         )
-        started = await self._grammars.start(engine, generation, request.grammar, promised=request.needs_grammar)
+        started = await self._grammars.start(engine, generation, request.grammar)
         self._is_constrained = generation.grammar is not None
         return started

@@ -40,7 +40,7 @@ class Grammars:
         self._refused: TTLCache[tuple[str, Description, int], set[int] | None] = TTLCache(4096, _REFUSAL_SECONDS)
 
     async def start(
-        self, engine: Engine, generation: Generation, shape: TurnShape | None, *, promised: bool = False
+        self, engine: Engine, generation: Generation, shape: TurnShape | None
     ) -> tuple[AsyncGenerator[Batch], Batch | None]:
         """Starts a generation under the tightest grammar that the engine takes, and reads its first batch.
 

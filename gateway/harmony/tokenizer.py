@@ -1,17 +1,18 @@
-"""Turns text into ids and back. Text never becomes a special token, whatever it spells."""
+"""Turns text into ids and back. Only `encode_with_markers` ever makes a special token of text."""
 
 import binascii
+import codecs
 import functools
 import os
 import re
 import threading
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import fastokens
 
-from gateway.harmony.markers import FIRST_SPECIAL, spelling
+from gateway.harmony.markers import FIRST_SPECIAL, VOCABULARY_SIZE, spelling
 
 VOCABULARY_FILE = Path(__file__).parent / "vocabulary" / "o200k_base.tiktoken"
 
@@ -19,6 +20,8 @@ VOCABULARY_FILE = Path(__file__).parent / "vocabulary" / "o200k_base.tiktoken"
 _SLICE_CHARS, _LONGEST_SLICE_CHARS = 12_000, 100_000
 # Matches up to the last place where o200k always splits: between a letter or digit and a space or separator.
 _TO_LAST_BORDER = re.compile(r".*[^\W_](?=[ \n,.\"\u3002\uff0c])", re.DOTALL)
+_LIKE_MARKER, _LONGEST_MARKER_CHARS = re.compile(r"<\|\w{1,16}\|>"), 20
+_MARKERS = {spelling(marker): marker for marker in range(FIRST_SPECIAL, VOCABULARY_SIZE)}
 _loading = threading.Lock()
 
 
@@ -71,6 +74,19 @@ def encode(text: str) -> list[int]:
     return [token for ids in encode_in_slices(text) for token in ids]
 
 
+def encode_with_markers(text: str) -> Iterator[list[int]]:
+    """Is `encode_in_slices` for a raw prompt, in which the spelling of a marker is the marker."""
+    start = 0
+    for at in range(0, len(text), _LONGEST_SLICE_CHARS):
+        for found in _LIKE_MARKER.finditer(text, max(at, start), at + _LONGEST_SLICE_CHARS + _LONGEST_MARKER_CHARS):
+            if marker := _MARKERS.get(found[0]):
+                yield from encode_in_slices(text[start : found.start()])
+                yield [marker]
+                start = found.end()
+        yield []
+    yield from encode_in_slices(text[start:])
+
+
 def spell(token: int) -> bytes:
     """Returns a token's bytes, which need not be whole characters."""
     text, starts = spellings()
@@ -80,3 +96,22 @@ def spell(token: int) -> bytes:
 def decode(ids: Iterable[int]) -> str:
     """Markers are spelled out, so encoding the result again makes them plain text."""
     return b"".join(map(spell, ids)).decode(errors="replace")
+
+
+def decode_in_slices(ids: Sequence[int], size: int) -> Iterator[str]:
+    """Gives the text of each `size` ids. A character that two slices share goes with the second."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    for start in range(0, len(ids), size):
+        yield decoder.decode(b"".join(map(spell, ids[start : start + size])), final=start + size >= len(ids))
+
+
+def without_last_bytes(ids: Sequence[int], count: int) -> tuple[list[int], int]:
+    """Takes an unfinished character off `ids`. Returns the ids to put in, and the place from which they replace them.
+
+    The character's first token may also hold text before it, which is encoded again.
+    """
+    start, tail = len(ids), b""
+    while start and (len(tail) < count or tail[0] & 0xC0 == 0x80):
+        start -= 1
+        tail = spell(ids[start]) + tail
+    return encode(tail[:-count].decode(errors="replace")), start

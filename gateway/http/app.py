@@ -15,7 +15,7 @@ from gateway.api.body import RequestModel
 from gateway.api.inspector.dialects import AnyRequest
 from gateway.core.errors import InvalidRequest, UnknownUrl
 from gateway.http.middleware import RequestContextMiddleware
-from gateway.http.routes import conversations, generation, inspector, models, probes, responses
+from gateway.http.routes import conversations, generation, inspector, models, probes, responses, tokenizer
 from gateway.http.runtime import Runtime
 from gateway.jobs.responses import RunningResponses
 from gateway.limits.admission import Admission
@@ -56,12 +56,13 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _raise_as_own),
     )
-    app.bodies = [*(dialect.request_type for dialect in dialects), AnyRequest, *conversations.BODIES]
+    app.bodies = [*(dialect.request_type for dialect in dialects), AnyRequest, *conversations.BODIES, *tokenizer.BODIES]
     # Routes are tried in order, and these get nearly all requests.
     app.router.routes[:0] = generation.routes(dialects)
     app.include_router(responses.routes(store.responses, running, admission, observer, runtime))
     app.include_router(conversations.routes(store))
     app.include_router(inspector.routes(store.captures))
+    app.include_router(tokenizer.routes())
     app.include_router(models.routes())
     app.include_router(probes.routes(admission, observer.metrics))
     app.add_middleware(RequestContextMiddleware, runtime, admission, observer)

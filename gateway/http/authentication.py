@@ -10,9 +10,9 @@ from gateway.core.caller import Caller
 from gateway.core.errors import Forbidden, Unauthorized
 from gateway.http.keys import Keys
 
-_ALWAYS_OPEN = ("/health", "/ready")
+_ALWAYS_OPEN = ("/health", "/ready", "/ping")
 # The same for every installation, and a browser has no way to send a key for them.
-_PAGES = (*PAGE_FILES, "/docs", "/openapi.json")
+_PAGES = (*PAGE_FILES, "/docs", "/openapi.json", "/version")
 _NOBODY = Caller(owner="\0", models=frozenset(), reads_metrics=False)
 
 

@@ -48,6 +48,7 @@ class Keys:
                 expires_at=key.expires.timestamp() if key.expires else None,
                 capture=key.capture or settings.capture,
                 is_operator=key.operator,
+                may_use_completions=not key.deny_completions,
             )
             self._callers |= dict.fromkeys(key.digests, caller)
 

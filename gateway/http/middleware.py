@@ -23,7 +23,7 @@ from gateway.telemetry.observer import Observer
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 # Machines ask for these every few seconds.
-_UNRECORDED = ("/health", "/ready", "/metrics")
+_UNRECORDED = ("/health", "/ready", "/ping", "/metrics")
 _STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
 _NO_REPLY_YET = RequestStats().status
 

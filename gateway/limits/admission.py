@@ -51,7 +51,7 @@ class Admission:
 
     def set_limits(self, settings: Settings) -> None:
         """Requests that run beyond a lower limit go on."""
-        self._slots = settings.max_concurrency
+        self.slots = settings.max_concurrency
         self._queue_length = settings.max_queue
 
     def quota_of(self, caller: Caller) -> Quota | None:
@@ -63,8 +63,8 @@ class Admission:
 
     async def admit(self, context: RequestContext, slots: int) -> TokenAccount:
         """What the request takes is among its resources, and so is given back when it ends."""
-        if slots > self._slots:
-            raise InvalidRequest(f"This gateway runs at most {self._slots} replies at once.", param="n")
+        if slots > self.slots:
+            raise InvalidRequest(f"This gateway runs at most {self.slots} replies at once.", param="n")
         if slots and self._budgets and context.caller.tokens_per_month:
             await self._budgets.check(context, context.caller.tokens_per_month)
         if self.refuses_requests:
@@ -95,7 +95,7 @@ class Admission:
 
     def _take(self, slots: int) -> bool:
         with self._counters.lock():
-            is_free = self.running.total() + slots <= self._slots
+            is_free = self.running.total() + slots <= self.slots
             self._count(slots if is_free else 0)
         return is_free
 
@@ -106,7 +106,7 @@ class Admission:
     async def _wait_in_line(self, slots: int, granted: asyncio.Future[None]) -> None:
         with self._counters.lock():
             if self.queued.total() >= self._queue_length:
-                raise QueueFull(f"The gateway is full: {self._slots} replies may run, and {self._queue_length} wait.")
+                raise QueueFull(f"The gateway is full: {self.slots} replies may run, and {self._queue_length} wait.")
             self.queued.add(1)
         self._line.append((slots, granted))
         if self._poller is None or self._poller.done():

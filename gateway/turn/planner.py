@@ -33,6 +33,7 @@ class Preview(Struct, frozen=True):
     # What the gateway writes of the model's first header. It does not count as input.
     opening: PackedIds
     cleared: Cleared | None
+    context_length: int
 
 
 class Planner:
@@ -96,7 +97,7 @@ class Planner:
         else:
             prompt = await self._render_whole(context, conversation, context_length)
         opening = [] if conversation.prefill else opening_ids(self._entry(conversation, self._with_defaults(options)))
-        return Preview(prompt, PackedIds.of(opening), cleared)
+        return Preview(prompt, PackedIds.of(opening), cleared, context_length)
 
     async def fits(self, context: RequestContext, conversation: Conversation, tokens: int) -> bool:
         """Whether the prompt is shorter than `tokens`."""

@@ -10,6 +10,9 @@ from gateway.core.conversation import Conversation
 from gateway.core.options import TurnOptions
 from gateway.generation.failover import FailoverRunner
 from gateway.generation.grammars import Grammars
+from gateway.generation.raw_prompts import checked_prompts
+from gateway.generation.raw_runner import RawRunner
+from gateway.generation.raw_state import RawRequest
 from gateway.harmony.renderer import Renderer
 from gateway.routing.catalog import Model
 from gateway.routing.route import Route
@@ -57,6 +60,10 @@ class TurnService:
         options = options_after_approved_calls(options)
         plan = (await start(conversation, options)).plan
         return ApprovedTurns(plan, calls, conversation, options, start, tools, self._store, context.caller.owner)
+
+    async def start_raw(self, context: RequestContext, model: Model, request: RawRequest) -> RawRunner:
+        prompts = await checked_prompts(request, model.context_length)
+        return RawRunner(request, prompts, model, self._grammars, self._settings, context)
 
     async def _start_turns(
         self,

@@ -154,10 +154,7 @@ class TurnState:
         plan, ids = self._plan, self.log.ids
         self._is_first_generation = not self.usage.completion
         prompt = PackedIds.join([plan.prompt, PackedIds.of(ids)]) if ids else plan.prompt
-        needs_grammar = plan.constraints is not None
-        return TokenRequest(
-            prompt, self._room(), self._sampling.after(self.usage.completion), self._grammar, needs_grammar
-        )
+        return TokenRequest(prompt, self._room(), self._sampling.after(self.usage.completion), self._grammar)
 
     def feed(self, tokens: Tokens) -> list[Event]:
         parser, usage, ids = self._parser, self.usage, tokens.ids
@@ -322,13 +319,8 @@ class TurnState:
         self._parser.feed(ids)
 
     def _drop_partial_character(self) -> None:
-        """Its first token may also hold text that the client has seen, which is encoded again."""
-        ids, missing, tail = self.log.ids, len(self._parser.partial), b""
-        start = length = len(ids)
-        while start and (len(tail) < missing or tail[0] & 0xC0 == 0x80):
-            start -= 1
-            tail = tokenizer.spell(ids[start]) + tail
-        self.log.append("inserted", tokenizer.encode(tail[:-missing].decode(errors="replace")), start)
+        length = len(self.log.ids)
+        self.log.append("inserted", *tokenizer.without_last_bytes(self.log.ids, len(self._parser.partial)))
         self.usage.completion += len(self.log.ids) - length
         self._parser.drop_partial_character(len(self.log.ids))
 

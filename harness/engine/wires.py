@@ -8,6 +8,7 @@ from msgspec import Raw
 from gateway.harmony import markers, tokenizer
 
 encode = msgspec.json.encode
+PROMPT_RANK = 100
 
 
 class Request(msgspec.Struct):
@@ -24,6 +25,8 @@ class Request(msgspec.Struct):
     sampling_params: "Request | None" = None
     logprobs: int | None = None
     top_logprobs_num: int | None = None
+    prompt_logprobs: int | None = None
+    logprob_start_len: int | None = None
     n_probs: int | None = None
     structured_outputs: Raw = Raw()
     structural_tag: Raw = Raw()
@@ -39,6 +42,11 @@ def _candidates(token, count):
     """The token itself first, and then less likely ones."""
     others = [((token + 97 * rank) % 50_000, logprob_of(token) - 1.37 * rank) for rank in range(1, count)]
     return [(token, logprob_of(token)), *others]
+
+
+def likelier_than(token, count):
+    """The alternatives to a token of a prompt. It is not among them, and has PROMPT_RANK."""
+    return [((token + 97 * rank) % 50_000, logprob_of(token) * rank / PROMPT_RANK) for rank in range(1, count + 1)]
 
 
 class Wire:
@@ -90,6 +98,8 @@ class Vllm(Wire):
             "prompt_token_ids": None if self.sent else self.request.prompt,
             "token_ids": ids,
         }
+        if (count := self.request.prompt_logprobs) is not None:
+            choice["prompt_logprobs"] = [None, *(self._ranked(token, count) for token in self.prompt()[1:])]
         self.sent += len(ids)
         return self._completion([choice], has_usage=not self.request.stream)
 
@@ -107,6 +117,12 @@ class Vllm(Wire):
                 "prompt_tokens_details": {"cached_tokens": self.cached},
             }
         return encode(body)
+
+    @staticmethod
+    def _ranked(token, count):
+        ranked = [(token, logprob_of(token), PROMPT_RANK)]
+        ranked += [(other, value, rank) for rank, (other, value) in enumerate(likelier_than(token, count), 1)]
+        return {other: {"logprob": value, "rank": rank, "decoded_token": " word"} for other, value, rank in ranked}
 
     def _logprobs(self, ids):
         # Like vLLM's, they may be one more than was asked for, and need not be in order.
@@ -137,6 +153,11 @@ class Sglang(Wire):
             tops = [[(value, other, None) for other, value in _candidates(token, count)] for token in ids]
             meta["output_token_logprobs"] = self.shown("own", [top[0] for top in tops])
             meta["output_top_logprobs"] = self.shown("top", tops)
+        if self.request.logprob_start_len == 0:
+            first, *rest = self.prompt()
+            meta["input_token_logprobs"] = [(None, first, None), *((logprob_of(token), token, None) for token in rest)]
+            tops = [[(value, other, None) for other, value in likelier_than(token, count)] for token in rest]
+            meta |= {"input_top_logprobs": [None, *tops]} if count else {}
         text, ids = self.shown("text", self.text(ids)), self.shown("ids", ids)
         return encode({"text": text, "output_ids": ids, "meta_info": meta})
 

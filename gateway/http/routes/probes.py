@@ -1,4 +1,4 @@
-"""`/health`, `/ready` and `/metrics`."""
+"""`/health`, `/ready`, `/ping`, `/version` and `/metrics`."""
 
 from fastapi import APIRouter
 from starlette.requests import Request
@@ -19,6 +19,8 @@ def routes(admission: Admission, metrics: Metrics) -> APIRouter:
         return {"status": "ok"}
 
     @router.get("/ready")
+    @router.get("/ping")
+    @router.post("/ping")
     async def ready(request: Request) -> dict[str, str]:
         """Some engine answers, and the gateway is not shutting down; 503 if not."""
         if admission.refuses_requests:
@@ -29,6 +31,11 @@ def routes(admission: Admission, metrics: Metrics) -> APIRouter:
             # Anyone may ask, and the cause names the engine's address.
             raise EngineUnavailable("No engine answers; the gateway's log says why.") from None
         return {"status": "ready"}
+
+    @router.get("/version")
+    async def version(request: Request) -> dict[str, str]:
+        """The gateway's own."""
+        return {"version": request.app.version}
 
     @router.get("/metrics")
     async def read_metrics(request: Request) -> Response:

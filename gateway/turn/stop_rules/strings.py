@@ -6,9 +6,9 @@ from typing import Self
 from gateway.core.events import Event, Kind, Opened, Text
 from gateway.core.options import TurnOptions
 from gateway.core.token_log import TokenLog
+from gateway.generation.stop_matcher import StopMatcher
 from gateway.harmony.parser import Parser
 from gateway.turn.stop_rules.base import Stop, StopRule
-from gateway.turn.stop_rules.matcher import StopMatcher
 
 
 class StopStrings(StopRule):

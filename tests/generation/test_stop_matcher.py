@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.core.events import Kind, Text
-from gateway.turn.stop_rules.matcher import StopMatcher
+from gateway.generation.stop_matcher import StopMatcher
 
 WORDS = st.text("ab\u4e2d", min_size=1, max_size=5)
 
