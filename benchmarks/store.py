@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import random
+import statistics
 import tempfile
 import time
 from functools import partial
@@ -95,7 +96,8 @@ async def background_limit(options, store):
             await asyncio.sleep(0.2)
         sample = await streams
     yield f"CPU while {count:,} background streams run", "cores", sample.cpu / sample.wall
-    yield "Longest of another user's 20 writes meanwhile", "ms", max(waits) * 1e3
+    yield "Median of another user's 20 writes meanwhile", "ms", statistics.median(waits) * 1e3
+    yield "The longest of them", "ms", max(waits) * 1e3
 
 
 async def slow_store(options, store):

@@ -35,12 +35,15 @@ class RunningResponses:
         # A background response has a feed until its end is stored, and a producer while it generates.
         self._feeds: dict[str, EventFeed] = {}
         self._producers: dict[str, tuple[ResponseJob[Any], asyncio.Task[None]]] = {}
+        # The responses whose readers are waiting for a write.
+        self._awaited: set[str] = set()
+        self._is_awaited = asyncio.Event()
         self._streams = BackgroundStreams(responses, events, self._feeds)
         self._tasks = BackgroundTasks()
 
     async def maintain(self) -> None:
         """Keeps the store up to date on all that runs here, for ever."""
-        await asyncio.gather(self._keep_leases(), self._keep_events())
+        await asyncio.gather(self._keep_leases(), self._keep_events(), self._keep_awaited_events())
 
     def stop(self, response_id: str) -> None:
         """Frees the response's engine, if it runs here."""
@@ -117,7 +120,8 @@ class RunningResponses:
                     readers_wait = feed.add(job.writer.take(step))
                     # The last events are written with the response's end.
                     if readers_wait and job.writer.is_running:
-                        self._tasks.start(self._save_events([job.id]))
+                        self._awaited.add(job.id)
+                        self._is_awaited.set()
         except Exception as error:
             job.fail(error)
 
@@ -160,6 +164,12 @@ class RunningResponses:
                 if self._feeds[job.id].added_at < quiet_since and job.writer.is_running:
                     self._feeds[job.id].add(job.writer.keep_alive())
             await self._save_events(self._producers)
+
+    async def _keep_awaited_events(self) -> None:
+        while await self._is_awaited.wait():
+            self._is_awaited.clear()
+            ids, self._awaited = self._awaited, set()
+            await self._save_events(ids)
 
     async def _save_events(self, ids: Collection[str]) -> None:
         """After a failure the events stay unsaved, and go with the next write."""
