@@ -42,6 +42,8 @@ class RequestContext(Struct):
     stats: RequestStats = field(default_factory=RequestStats)
     meter: UsageMeter = field(default_factory=UsageMeter)
     resources: ExitStack = field(default_factory=ExitStack)
+    # Nobody waits for it, so it takes only spare capacity.
+    is_background: bool = False
     # Trying the request again would run them again.
     ran_tools: bool = False
     # Work that outlives the request, and keeps its resources.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gateway.core.conversation import ApprovedCall
 
 _USUAL_COMPACTION_SHARE = 0.8
+_LAST_PRIORITY = 2**31 - 1
 
 
 class Sampling(Struct, frozen=True):
@@ -30,6 +31,12 @@ class Sampling(Struct, frozen=True):
     stop_token_ids: tuple[int, ...] = ()
     # In the engine's queue, lower comes first.
     priority: int = 0
+    # Nobody waits for the reply. It comes last on an engine that has priorities, and as usual on one that has none.
+    is_background: bool = False
+
+    @property
+    def engine_priority(self) -> int:
+        return _LAST_PRIORITY if self.is_background else self.priority
 
     @property
     def fixes_length(self) -> bool:
@@ -38,6 +45,9 @@ class Sampling(Struct, frozen=True):
     def after(self, tokens: int) -> Self:
         """For an engine that goes on after this many tokens."""
         return replace(self, min_tokens=max(0, self.min_tokens - tokens)) if self.min_tokens else self
+
+    def in_background(self) -> Self:
+        return replace(self, is_background=True, priority=0)
 
     def with_seed_offset(self, offset: int) -> Self:
         """Choices and retries would all be the same under one seed."""

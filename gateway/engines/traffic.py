@@ -11,6 +11,8 @@ from gateway.engines.errors import ReplyPaused
 from gateway.engines.timeouts import Timeouts
 from gateway.engines.transport import Exchange
 
+_QUEUEING_SECONDS = 2
+
 
 class Reply(Struct, eq=False):
     """What is known of a reply that is open, as far as it shows whether the reply has stalled."""
@@ -49,6 +51,10 @@ class Traffic:
     def has_fallen_silent(self) -> bool:
         """It owes tokens and has lately sent none, though perhaps not yet for long enough to count as stalled."""
         return self._silence > 0 and any(reply.tokens and reply.is_waiting for reply in self._replies)
+
+    def is_queueing(self) -> bool:
+        """A reply has long had no first token. This also shows load that others put on the engine."""
+        return any(not reply.tokens and reply.silence >= _QUEUEING_SECONDS for reply in self._replies)
 
     def advance(self, seconds: float, *, passes_checks: bool) -> list[tuple[Reply, EngineStalled]]:
         """Lets `seconds` pass. Returns the replies that have stalled in them, each with its error."""

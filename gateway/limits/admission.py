@@ -2,22 +2,37 @@
 
 import asyncio
 import contextlib
+import functools
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from gateway.config import Settings
-from gateway.core import bounds
 from gateway.core.caller import Caller, KeyLimits
 from gateway.core.context import RequestContext
 from gateway.core.counters import SharedCounters
-from gateway.core.errors import InvalidRequest, QueueFull, ShuttingDown
+from gateway.core.errors import InvalidRequest, ShuttingDown
 from gateway.engines.batching import LoadGauge
+from gateway.engines.timeouts import Clock
 from gateway.limits.budget import MonthlyBudgets
+from gateway.limits.fair_queue import POLL_SECONDS, FairQueue, Ticket
 from gateway.limits.quota import Quota, TokenAccount
 
-# Another worker can't wake this one when a slot comes free.
-_POLL_SECONDS = 0.02
+# Background work leaves the rest of the gateway's slots, of an engine's and of a key's limits to interactive requests.
+BACKGROUND_SHARE = 0.75
+
+
+class Engines(Protocol):
+    """Describes the engines of one model, as far as they decide whether there is spare capacity."""
+
+    @property
+    def name(self) -> str: ...
+
+    def open_replies(self) -> int: ...
+
+    def ready_slots(self) -> int:
+        """How many replies they can run at once without a wait."""
 
 
 class Admission:
@@ -29,30 +44,38 @@ class Admission:
         counters: SharedCounters,
         load: LoadGauge | None = None,
         budgets: MonthlyBudgets | None = None,
+        clock: Clock = time.monotonic,
     ) -> None:
         self._load = load or LoadGauge()
-        self.set_limits(settings)
         self._counters = counters
         self._budgets = budgets
+        self._clock = clock
         self._quotas: dict[tuple[str, KeyLimits], Quota] = {}
-        self.running = counters.counter("running")
-        self.queued = counters.counter("queued")
-        # Admitted or queued in this process.
+        self._queue = FairQueue(counters, clock)
+        self.running, self.queued = self._queue.running, self._queue.queued
+        self.set_limits(settings)
+        # It counts a reply from before the reply reaches an engine.
+        self._admitted_to = functools.cache(lambda model: counters.counter(f"admitted to {model}"))
+        self._background_turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._has_released = asyncio.Event()
+        # Admitted or queued in this process. Background work is left out, since a drain does not wait for it.
         self.open_here = 0
         self.is_draining = False
         # Once a new gateway has the port, only the last requests of open connections still come here.
         self.has_successor: Callable[[], bool] = lambda: False
-        self._line: deque[tuple[int, asyncio.Future[None]]] = deque()
-        self._poller: asyncio.Task[None] | None = None
 
     @property
     def refuses_requests(self) -> bool:
         return self.is_draining and not self.has_successor()
 
+    @property
+    def slots(self) -> int:
+        return self._queue.slots
+
     def set_limits(self, settings: Settings) -> None:
         """Requests that run beyond a lower limit go on."""
-        self.slots = settings.max_concurrency
-        self._queue_length = settings.max_queue
+        has_several_keys = len(settings.keys) + len(settings.api_key) > 1
+        self._queue.set_limits(settings.max_concurrency, settings.max_queue, has_several_keys=has_several_keys)
 
     def quota_of(self, caller: Caller) -> Quota | None:
         if caller.limits is None:
@@ -61,70 +84,78 @@ class Admission:
             self._quotas[key] = Quota(self._counters, *key)
         return self._quotas[key]
 
-    async def admit(self, context: RequestContext, slots: int) -> TokenAccount:
-        """What the request takes is among its resources, and so is given back when it ends."""
+    def has_spare_capacity(self, engines: Engines, slots: int = 1) -> bool:
+        """Whether background work could start now, and still leave room in the gateway and on these engines."""
+        on_engines = max(self._admitted_to(engines.name).total(), engines.open_replies())
+        return (
+            not (self.is_draining or self.queued.total())
+            and _fits_share(self.running.total(), slots, self.slots)
+            and _fits_share(on_engines, slots, engines.ready_slots())
+        )
+
+    async def admit(self, context: RequestContext, slots: int, engines: Engines | None = None) -> TokenAccount:
+        """What the request takes is among its resources, and so is given back when it ends.
+
+        A background request waits, however long, until there is spare capacity and its key's limits have room.
+        """
         if slots > self.slots:
             raise InvalidRequest(f"This gateway runs at most {self.slots} replies at once.", param="n")
-        if slots and self._budgets and context.caller.tokens_per_month:
-            await self._budgets.check(context, context.caller.tokens_per_month)
+        caller = context.caller
+        if slots and self._budgets and caller.tokens_per_month:
+            await self._budgets.check(context, caller.tokens_per_month)
         if self.refuses_requests:
             raise ShuttingDown()
-        quota = self.quota_of(context.caller)
+        quota = self.quota_of(caller)
+        if context.is_background and engines:
+            await self._wait_for_spare_capacity(engines, slots, quota)
         account = context.resources.enter_context(quota.open_request(context.meter)) if quota else TokenAccount()
-        granted = asyncio.get_running_loop().create_future()
-        context.resources.enter_context(self._holding(slots, granted))
-        if slots and (self._line or not self._take(slots)):
-            joined_at = time.monotonic()
+        # A plain `api_key` has no name, but an owner of its own.
+        ticket = self._queue.ticket(caller.name or caller.owner, slots)
+        context.resources.enter_context(self._open(ticket, counts=not context.is_background))
+        if slots and not self._queue.take_if_free(ticket):
             try:
-                await self._wait_in_line(slots, granted)
+                await self._queue.wait(ticket)
             finally:
-                context.stats.seconds_in_queue = time.monotonic() - joined_at
-        else:
-            granted.set_result(None)
+                context.stats.seconds_in_queue = self._clock() - ticket.arrival
+        context.resources.enter_context(self._generating(slots, engines.name if engines else ""))
         return account
 
+    async def _wait_for_spare_capacity(self, engines: Engines, slots: int, quota: Quota | None) -> None:
+        """Those who wait for one model take turns. One whose key is at its limits does not hold the others up."""
+        while quota and not quota.uses_less_than(BACKGROUND_SHARE):
+            await self._next_release()
+        async with self._background_turns[engines.name]:
+            while not self.has_spare_capacity(engines, slots):
+                await self._next_release()
+
+    async def _next_release(self) -> None:
+        self._has_released.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await self._has_released.wait()
+
     @contextlib.contextmanager
-    def _holding(self, slots: int, granted: asyncio.Future[None]) -> Iterator[None]:
-        self.open_here += 1
+    def _open(self, ticket: Ticket, *, counts: bool) -> Iterator[None]:
+        self.open_here += counts
         try:
             yield
         finally:
-            self.open_here -= 1
-            self._count(-slots if granted.done() else 0)
-            self._advance()
+            self.open_here -= counts
+            self._queue.release(ticket)
+            self._has_released.set()
 
-    def _take(self, slots: int) -> bool:
-        with self._counters.lock():
-            is_free = self.running.total() + slots <= self.slots
-            self._count(slots if is_free else 0)
-        return is_free
-
-    def _count(self, slots: int) -> None:
-        self.running.add(slots)
+    @contextlib.contextmanager
+    def _generating(self, slots: int, model: str) -> Iterator[None]:
+        admitted = self._admitted_to(model)
+        admitted.add(slots)
         self._load.add(slots)
-
-    async def _wait_in_line(self, slots: int, granted: asyncio.Future[None]) -> None:
-        with self._counters.lock():
-            if self.queued.total() >= self._queue_length:
-                raise QueueFull(f"The gateway is full: {self.slots} replies may run, and {self._queue_length} wait.")
-            self.queued.add(1)
-        self._line.append((slots, granted))
-        if self._poller is None or self._poller.done():
-            self._poller = asyncio.create_task(self._poll())
         try:
-            await asyncio.wait([granted], timeout=bounds.QUEUE_SECONDS)
+            yield
         finally:
-            self.queued.add(-1)
-            if not granted.done():
-                self._line.remove((slots, granted))
-        if not granted.done():
-            raise QueueFull(f"The gateway is full: no place came free within {bounds.QUEUE_SECONDS} s.")
+            admitted.add(-slots)
+            self._load.add(-slots)
 
-    def _advance(self) -> None:
-        while self._line and self._take(self._line[0][0]):
-            self._line.popleft()[1].set_result(None)
 
-    async def _poll(self) -> None:
-        while self._line:
-            await asyncio.sleep(_POLL_SECONDS)
-            self._advance()
+def _fits_share(used: int, wanted: int, capacity: int) -> bool:
+    """What is idle takes any one request, or an engine with one slot would never get background work."""
+    return used + wanted <= capacity * BACKGROUND_SHARE or (capacity > 0 and not used)

@@ -74,6 +74,12 @@ class Quota:
         self._concurrency = limits.concurrency
         self._open = counters.counter(f"open requests of {name}")
 
+    def uses_less_than(self, share: float) -> bool:
+        """Of each of its limits, with room for one more request."""
+        opened = self._open.total()
+        has_slot = not (self._concurrency and opened) or opened + 1 <= (self._concurrency or 0) * share
+        return has_slot and all(each.remaining() > each.per_minute * (1 - share) for each in self.buckets)
+
     @contextlib.contextmanager
     def open_request(self, meter: UsageMeter) -> Iterator[TokenAccount]:
         with self._counters.lock():

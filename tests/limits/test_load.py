@@ -84,13 +84,3 @@ def test_the_queue_is_bounded_and_moves_on(gateway, engine):
             assert not engine.requests
         assert len(waiting.result().json()["choices"]) == 4
     assert post(gateway, n=5).json()["error"]["param"] == "n"
-
-
-def test_a_request_waits_only_so_long(engine):
-    engine.say(ENDLESS)
-    impatient = {"gateway.core.bounds.QUEUE_SECONDS": 0.1}
-    with Gateway("--backend", engine.url, "--max-concurrency", 1, constants=impatient) as gateway:
-        with open_streams(gateway, 1):
-            wait_for(lambda: engine.requests)
-            assert "within 0.1 s" in gateway.error(503, stream=True)["message"]
-        assert gateway.metric("queued_requests") == 0
