@@ -32,7 +32,7 @@ class Pipeline:
         stats = context.stats
         stats.is_generation, stats.end_user = True, stats.end_user or request.end_user()
         lowered, model = await self._lower(dialect, request, context)
-        account = await self._admission.admit(context, slots := self._slots_for(lowered))
+        account = await self._admission.admit(context, slots := self._slots_for(lowered), model.pool)
         if isinstance(lowered, LoweredRaw):
             runner = await self._turns.start_raw(context, model, lowered.request)
             prompts, new_reply = runner.prompts, partial(lowered.reply, model.name, runner, slots)
@@ -84,4 +84,13 @@ class Pipeline:
                 conversation=replace(with_stated_effort(lowered.conversation), model_identity=request.model_identity),
                 options=replace(lowered.options, stop_reasoning_loops=request.stop_reasoning_loops),
             )
+        if context.is_background:
+            lowered = _in_background(lowered)
         return lowered, await self._find_model(context, request.model)
+
+
+def _in_background(lowered: Lowered[ReplyT] | LoweredRaw[ReplyT]) -> Lowered[ReplyT] | LoweredRaw[ReplyT]:
+    if isinstance(lowered, Lowered):
+        return replace(lowered, options=replace(lowered.options, sampling=lowered.options.sampling.in_background()))
+    options = replace(lowered.request.options, sampling=lowered.request.options.sampling.in_background())
+    return replace(lowered, request=replace(lowered.request, options=options))

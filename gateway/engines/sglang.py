@@ -133,7 +133,7 @@ class Sglang(Engine):
         body = {"input_ids": generation.prompt.as_json(), "stream": True, "sampling_params": parameters}
         if sign := self.description.priority_sign:
             # Without one, a request would come after all that have one.
-            body["priority"] = sign * sampling.priority
+            body["priority"] = sign * sampling.engine_priority
         elif sampling.priority:
             raise Unsupported("'priority' needs SGLang to run with --enable-priority-scheduling.", param="priority")
         if self.description.is_lora:

@@ -126,8 +126,8 @@ class Vllm(Engine):
             body["stream_interval"] = generation.stream_interval
         if sampling.min_tokens:
             body["min_tokens"] = min(sampling.min_tokens, generation.max_tokens)
-        if sampling.priority:
-            body["priority"] = sampling.priority
+        if sampling.engine_priority:
+            body["priority"] = sampling.engine_priority
         if sampling.seed is not None:
             body["seed"] = sampling.seed
         if sampling.top_logprobs is not None:

@@ -131,7 +131,7 @@ class RawRunner:
             if prompt.scores:
                 return None
             keeps_token = options.max_tokens == 1
-            sampling = Sampling(priority=options.sampling.priority)
+            sampling = Sampling(priority=options.sampling.priority, is_background=options.sampling.is_background)
             wanted = state.request(whole_characters=False) if keeps_token else TokenRequest(prompt.ids, 1, sampling)
             wanted.prompt_logprobs = self._request.prompt_logprobs
             try:

@@ -59,7 +59,9 @@ class Summariser:
         self._conversation = replace(conversation, format=None, prefill=None)
         self._context_length = context_length
         self._options = TurnOptions(
-            Sampling(seed=options.sampling.seed), ToolChoice(allowed=frozenset()), cache_key=options.cache_key
+            Sampling(seed=options.sampling.seed, is_background=options.sampling.is_background),
+            ToolChoice(allowed=frozenset()),
+            cache_key=options.cache_key,
         )
         self._instructions = list(takewhile(lambda item: isinstance(item, Instruction), conversation.items))
         self.unread = conversation.items[len(self._instructions) :]
