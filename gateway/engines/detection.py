@@ -17,6 +17,8 @@ from gateway.engines.transport import Transport
 ADAPTERS: dict[str, type[Engine]] = {
     kind: importlib.import_module(f"gateway.engines.{kind}").ADAPTER for kind in typing.get_args(EngineKind)
 }
+# A model's card names its engine as the owner. These owners are not spelled like their engine's kind.
+_KIND_OF_OWNER = {"vllm-frontend-rs": "vllm"}
 
 
 def means(asked: str, name: str) -> bool:
@@ -48,7 +50,7 @@ async def find_model(transport: Transport, settings: EngineSettings, name: str |
 
 async def describe(transport: Transport, settings: EngineSettings, card: ModelCard) -> tuple[type[Engine], Description]:
     """The operator's settings outrank what the engine says."""
-    kind = settings.engine or str(card.owned_by)
+    kind = settings.engine or _KIND_OF_OWNER.get(str(card.owned_by), str(card.owned_by))
     if kind not in ADAPTERS:
         raise EngineUnavailable(
             f"The server at {transport.url} is not known as any of {', '.join(ADAPTERS)} (its model's owner is "

@@ -39,6 +39,11 @@ def test_each_engine_is_recognised(kind):
         assert detect(engine, context_length=3000)[2] == 3000
 
 
+def test_vllms_rust_front_end_is_recognised():
+    with ScriptedEngine("vllm-frontend-rs", "0.36.0", context=5000) as engine:
+        assert detect(engine) == ("vllm", "gpt-oss-20b", 5000)
+
+
 def test_sglangs_cache_may_be_smaller_than_the_context():
     with ScriptedEngine("sglang") as engine:
         engine.pages["/server_info"]["max_req_input_len"] = 250
