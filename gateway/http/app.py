@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Any
 
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from pydantic.json_schema import models_json_schema
-from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
+from starlette.types import ASGIApp
 
 from gateway.api.body import RequestModel
 from gateway.api.inspector.dialects import AnyRequest
-from gateway.core.errors import InvalidRequest, UnknownUrl
 from gateway.http.middleware import RequestContextMiddleware
 from gateway.http.routes import conversations, generation, inspector, models, probes, responses, tokenizer
 from gateway.http.runtime import Runtime
@@ -24,9 +22,16 @@ from gateway.telemetry.observer import Observer
 
 
 class _App(FastAPI):
-    """Adds to the OpenAPI document what FastAPI can't see, since routes read their own bodies and keys."""
+    """Is FastAPI with one path for errors, and with an OpenAPI document that knows the bodies that routes read."""
 
     bodies: Sequence[type[RequestModel]] = ()
+
+    def build_middleware_stack(self) -> ASGIApp:
+        """Leaves out the four layers in which FastAPI handles errors, since RequestContextMiddleware does that."""
+        app: ASGIApp = AsyncExitStackMiddleware(self.router)
+        for middleware, arguments, options in reversed(self.user_middleware):
+            app = middleware(app, *arguments, **options)
+        return app
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
@@ -54,7 +59,6 @@ def create_app(
         version=version("harmony-gateway"),
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _raise_as_own),
     )
     app.bodies = [*(dialect.request_type for dialect in dialects), AnyRequest, *conversations.BODIES, *tokenizer.BODIES]
     # Routes are tried in order, and these get nearly all requests.
@@ -71,12 +75,3 @@ def create_app(
         anything = ["*"]
         app.add_middleware(CORSMiddleware, cors_origins, anything, anything, expose_headers=anything)
     return app
-
-
-async def _raise_as_own(request: Request, error: HTTPException | RequestValidationError) -> NoReturn:
-    """Sends FastAPI's own refusals down the path of all other errors."""
-    if isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        raise InvalidRequest(f"Invalid value for '{problem['loc'][1]}': {problem['msg']}.", param=problem["loc"][1])
-    message = f"{error.detail}: {request.method} {request.scope['path'][:200]}. The routes are listed at /docs."
-    raise UnknownUrl(message, error.status_code, error.headers or {})

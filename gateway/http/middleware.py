@@ -5,13 +5,15 @@ import math
 import re
 from collections.abc import Awaitable, Callable
 
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api.errors import error_body
 from gateway.core.context import RequestContext
-from gateway.core.errors import GatewayError, ShuttingDown, as_gateway_error
+from gateway.core.errors import GatewayError, InvalidRequest, ShuttingDown, UnknownUrl, as_gateway_error
 from gateway.core.object_ids import new_id
 from gateway.core.stats import RequestStats
 from gateway.http.replies import json_response
@@ -60,8 +62,7 @@ class RequestContextMiddleware:
         except ClientDisconnect:
             pass
         except (Exception, asyncio.CancelledError) as error:
-            # Only the server's shutdown cancels a request.
-            failure = as_gateway_error(error) if isinstance(error, Exception) else ShuttingDown()
+            failure = _failure(error, scope)
             if stats.status == _NO_REPLY_YET:
                 stats.error = failure
                 await _error_response(failure, scope["path"], runtime, context)(scope, receive, send_with_headers)
@@ -92,6 +93,17 @@ def _new_stats(scope: Scope, headers: dict[bytes, bytes]) -> RequestStats:
         method=method if method in _METHODS else "_OTHER",
         path=scope["path"],
     )
+
+
+def _failure(error: Exception | asyncio.CancelledError, scope: Scope) -> GatewayError:
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return InvalidRequest(f"Invalid value for '{problem['loc'][1]}': {problem['msg']}.", param=problem["loc"][1])
+    if isinstance(error, HTTPException):
+        message = f"{error.detail}: {scope.get('method', 'GET')} {scope['path'][:200]}. The routes are listed at /docs."
+        return UnknownUrl(message, error.status_code, error.headers or {})
+    # Only the server's shutdown cancels a request.
+    return as_gateway_error(error) if isinstance(error, Exception) else ShuttingDown()
 
 
 def _error_response(error: GatewayError, path: str, runtime: Runtime, context: RequestContext) -> Response:

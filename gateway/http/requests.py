@@ -11,6 +11,9 @@ from starlette.requests import ClientDisconnect, Request
 from gateway.api.body import QUICK_BYTES, Model, RequestModel, check_size, parse_body
 from gateway.core.tasks import off_loop_if
 
+# Most streams have begun by then, and so never need a task to watch for a hang-up.
+_UNWATCHED_SECONDS = 0.1
+
 
 async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
     raw = await read_bytes(request) or if_empty
@@ -33,19 +36,23 @@ def while_connected(request: Request) -> Iterator[None]:
     task = asyncio.current_task()
     assert task is not None
 
+    watchers: list[asyncio.Task[None]] = []
+
     async def watch() -> None:
         await request.receive()
         task.cancel()
 
-    watcher = asyncio.create_task(watch())
+    timer = asyncio.get_running_loop().call_later(
+        _UNWATCHED_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
+    )
     try:
         yield
     except asyncio.CancelledError:
-        if watcher.done() and not watcher.cancelled() and not task.uncancel():
+        if watchers and watchers[0].done() and not watchers[0].cancelled() and not task.uncancel():
             raise ClientDisconnect from None
         raise
     finally:
-        watcher.cancel()
+        (watchers[0] if watchers else timer).cancel()
 
 
 def documented_body(model: type[RequestModel]) -> dict[str, Any]:

@@ -9,15 +9,17 @@ import logging
 import re
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, bindparam, select
 
 from gateway.core.cache import Cache
-from gateway.core.errors import StoreUnavailable
-from gateway.core.tasks import TimeSlice
+from gateway.core.errors import StoreUnavailable, as_gateway_error
+from gateway.core.tasks import BackgroundTasks, TimeSlice
 from gateway.store.database import TIMEOUT_SECONDS, Database, retry_during_outage
 from gateway.store.drivers import insert_if_absent
 from gateway.store.encryption import Cipher
@@ -35,6 +37,9 @@ _MEMORY_MEGABYTES = 32
 # How long a turn waits for the store, and how long once the store is known to be in trouble.
 _WAIT_SECONDS, _SHORT_WAIT_SECONDS = 2.5, 0.25
 _WARNING_SECONDS = 10
+# While turns end together, a write waits this long for more of them. A commit costs as much as ten records.
+_GATHERING_SECONDS = 0.005
+_GROUP_RECORDS = 256
 # The name of a result or sample is one of these and its call's id. Stored keys derive from it.
 _RESULT, _SAMPLE = "result of ", "sample of "
 # A hosted call's item has the digits of the call's id in its own.
@@ -48,6 +53,23 @@ _ATTACH = (
     .where(call_records.c.lookup == bindparam("wanted"), call_records.c.item_id.is_(None))
     .values(item_id=bindparam("item"), response_id=None, expires_at=_NEVER)
 )
+
+
+class _Record(NamedTuple):
+    owner: str
+    name: str
+    data: bytes
+    response_id: str | None
+    expires_at: float
+
+
+class _Group:
+    """Holds records that are written together."""
+
+    def __init__(self) -> None:
+        self.records: list[_Record] = []
+        self.is_open = True
+        self.written: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
 
 class CallStore:
@@ -67,8 +89,10 @@ class CallStore:
         # What this worker wrote, as JSON with its expiry. A stored response's records are never here, since any
         # replica may delete them.
         self._memory: Cache[tuple[str, str], tuple[bytes, float]] = Cache(_MEMORY_MEGABYTES)
-        # The writes that are under way, each with its response's id.
-        self._writes: dict[asyncio.Task[None], str | None] = {}
+        # Records that come together share one statement. The first group is being written, and the last may still grow.
+        self._groups: deque[_Group] = deque()
+        self._writer = BackgroundTasks()
+        self._was_busy = False
         self._warned_at = float("-inf")
 
     async def keep_reasoning(self, owner: str, by_call: Mapping[str, Sequence[str]], response_id: str | None) -> None:
@@ -112,7 +136,9 @@ class CallStore:
 
     async def wait_for_writes(self, response_id: str) -> None:
         """A response is stored only after its calls' records, so that it is whole and its deletion finds them."""
-        if writes := [write for write, held_by in self._writes.items() if held_by == response_id]:
+        if writes := [
+            group.written for group in self._groups if any(each.response_id == response_id for each in group.records)
+        ]:
             _, pending = await asyncio.wait(writes, timeout=TIMEOUT_SECONDS)
             if pending:
                 raise StoreUnavailable(f"it is locked or too slow, and took no write for {TIMEOUT_SECONDS} s")
@@ -121,37 +147,45 @@ class CallStore:
         """Returns once any replica can read the records. If the store is too slow, the write goes on behind."""
         if not records:
             return
-        encoded = {name: msgspec.json.encode(texts) for name, texts in records.items()}
-        expires_at = time.time() + self._keep_seconds
-        if response_id is None:
-            for name, data in encoded.items():
+        if not self._groups:
+            self._writer.start(self._write_groups())
+        if not (self._groups and self._groups[-1].is_open and len(self._groups[-1].records) < _GROUP_RECORDS):
+            self._groups.append(_Group())
+        group, expires_at = self._groups[-1], time.time() + self._keep_seconds
+        for name, texts in records.items():
+            data = msgspec.json.encode(texts)
+            group.records.append(_Record(owner, name, data, response_id, expires_at))
+            if response_id is None:
                 self._memory.put((owner, name), (data, expires_at), len(data))
-        write = asyncio.create_task(self._write(owner, encoded, response_id, expires_at))
-        self._writes[write] = response_id
-        write.add_done_callback(self._writes.pop)
         # A stored response waits for the write at its end, in `wait_for_writes`.
         is_brief = response_id or self._database.writes_are_failing
-        await asyncio.wait([write], timeout=_SHORT_WAIT_SECONDS if is_brief else _WAIT_SECONDS)
-        if not write.done() and response_id is None:
-            self._drop("write_late", len(encoded), "The store is too slow for other workers to restore it in time.")
+        await asyncio.wait([group.written], timeout=_SHORT_WAIT_SECONDS if is_brief else _WAIT_SECONDS)
+        if not group.written.done() and response_id is None:
+            self._drop("write_late", len(records), "The store is too slow for other workers to restore it in time.")
 
-    async def _write(self, owner: str, encoded: dict[str, bytes], response_id: str | None, expires_at: float) -> None:
-        def job(connection: Connection) -> None:
-            rows = [
-                {
-                    "lookup": self._cipher.derive("lookup", owner, name)[0],
-                    "response_id": response_id,
-                    "ciphertext": self._cipher.encrypt(data, "call", owner, name),
-                    "expires_at": expires_at,
-                }
-                for name, data in encoded.items()
-            ]
-            insert_if_absent(connection, call_records, rows)
+    async def _write_groups(self) -> None:
+        while self._groups:
+            group = self._groups[0]
+            if self._was_busy and len(self._groups) == 1:
+                await asyncio.sleep(_GATHERING_SECONDS)
+            group.is_open, self._was_busy = False, len(group.records) > 2
+            try:
+                await retry_during_outage(partial(self._database.write, partial(self._insert, group.records)))
+            except Exception as error:
+                self._drop("write_failed", len(group.records), as_gateway_error(error).message)
+            self._groups.popleft().written.set_result(None)
 
-        try:
-            await retry_during_outage(lambda: self._database.write(job))
-        except StoreUnavailable as error:
-            self._drop("write_failed", len(encoded), error.message)
+    def _insert(self, records: list[_Record], connection: Connection) -> None:
+        rows = [
+            {
+                "lookup": self._cipher.derive("lookup", record.owner, record.name)[0],
+                "response_id": record.response_id,
+                "ciphertext": self._cipher.encrypt(record.data, "call", record.owner, record.name),
+                "expires_at": record.expires_at,
+            }
+            for record in records
+        ]
+        insert_if_absent(connection, call_records, rows)
 
     async def _find(self, owner: str, names: Collection[str], *, is_required: bool) -> Records:
         found: Records = {}

@@ -1,6 +1,5 @@
 """gpt-oss needs the reasoning of its open tool loop back, and many clients drop it. They all return the call id."""
 
-import asyncio
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -53,11 +52,10 @@ class ReasoningKeeper:
         if self._store and sample:
             await keep_sample(self._store, self._owner, sample, self._output, self._options.response_id)
         results, self._results = self._results, {}
-        if self._store and (by_call or results):
-            await asyncio.gather(
-                self._store.keep_reasoning(self._owner, by_call, self._options.response_id),
-                self._store.keep_results(self._owner, results, self._options.response_id),
-            )
+        if self._store and by_call:
+            await self._store.keep_reasoning(self._owner, by_call, self._options.response_id)
+        if self._store and results:
+            await self._store.keep_results(self._owner, results, self._options.response_id)
 
 
 async def kept_calls(

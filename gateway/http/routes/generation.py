@@ -6,6 +6,7 @@ from typing import Any
 from fastapi.routing import APIRoute
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from gateway.api.dialect import AnyDialect
 from gateway.api.messages.dialect import MessagesDialect
@@ -24,10 +25,14 @@ _TOKEN_COUNTS = {
 
 
 class _PlainRoute(APIRoute):
-    """Hands the request to its endpoint as it is, and so saves the search for dependencies to inject."""
+    """Hands the request to its endpoint as it is, and so saves the work of injecting and closing dependencies."""
 
-    def get_route_handler(self) -> Endpoint:
-        return self.endpoint
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            await super().handle(scope, receive, send)
+            return
+        response = await self.endpoint(Request(scope, receive))
+        await response(scope, receive, send)
 
 
 def routes(dialects: Collection[AnyDialect]) -> list[APIRoute]:
