@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core.errors import EngineFailure
-from gateway.core.events import Kind, Logprob, Text, Usage
+from gateway.core.events import LEAST_LOGPROB, Kind, Logprob, Text, Usage
 from gateway.core.options import TurnOptions
 from gateway.core.token_ids import PackedIds
 from gateway.core.token_log import TokenLog
@@ -42,8 +42,8 @@ class Piece(Struct, gc=False):
 
     text: str = ""
     ids: Sequence[int] = ()
-    # One for each id, if they were asked for. None where the engine gave none.
-    logprobs: Sequence[Logprob | None] = ()
+    # One for each id, if they were asked for.
+    logprobs: Sequence[Logprob] = ()
     # The places in the choice of ids that the engine did not send, and that were encoded again from its text.
     rebuilt: Sequence[int] = ()
     finish: Literal["stop", "length"] | None = None
@@ -99,7 +99,9 @@ class RawState:
         taken = len(piece.ids)
         self.log.append("inserted" if tokens.replace_invalid_text else "sampled", piece.ids)
         self.usage.completion += tokens.count if taken == len(tokens.ids) else taken
-        piece.logprobs = tokens.logprobs[:taken]
+        if tokens.logprobs:
+            scores = zip(piece.ids, tokens.logprobs, strict=False)
+            piece.logprobs = [scored or Logprob((token,), LEAST_LOGPROB) for token, scored in scores]
         if tokens.rebuilt:
             piece.rebuilt = [start + at for at in tokens.rebuilt if at < taken]
         self.ends_before_engine = bool(piece.finish and not tokens.finish and piece.ids[-1] not in STOPS)

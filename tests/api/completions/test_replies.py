@@ -147,7 +147,7 @@ def test_ids_that_llama_cpp_did_not_send_are_marked(mixed, engines, stream):
     engines["llamacpp"].say(SUNNY)
     (choice,), _ = mixed.complete(stream, model="llamacpp", return_token_ids=True, logprobs=0)
     assert (choice["token_ids"], choice["rebuilt_token_positions"]) == (ids(SUNNY), [3])
-    assert choice["logprobs"]["token_logprobs"][2:5] == [logprob_of(ids(SUNNY)[2]), None, logprob_of(ids(SUNNY)[4])]
+    assert choice["logprobs"]["token_logprobs"][2:5] == [logprob_of(ids(SUNNY)[2]), -9999, logprob_of(ids(SUNNY)[4])]
 
 
 @pytest.mark.parametrize("lost_after", range(1, 7))
