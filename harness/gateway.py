@@ -1,5 +1,6 @@
 """The installed gateway as a process, and its replies as a client adds them up."""
 
+import datetime
 import json
 import os
 import re
@@ -20,6 +21,9 @@ from harness.responses import added_up, checked_response
 
 COMMAND = str(Path(sys.executable).with_name("harmony-gateway"))
 HELLO = [{"role": "user", "content": "Hello"}]
+# Tests count an engine's requests and a store's rows. Warming adds to the first at a moment of its own, and at night
+# the dates of conversations add to the second. A test that wants either sets its variable to "".
+_STEADY = {"HARMONY_GATEWAY_WARM_PROMPTS": "false", "HARMONY_GATEWAY_DATE": datetime.date.today().isoformat()}
 
 
 def wait_for(condition, seconds=30):
@@ -36,7 +40,8 @@ def free_port():
 
 
 def clean_environment(**more):
-    return {name: value for name, value in os.environ.items() if not name.startswith("HARMONY_GATEWAY_")} | more
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("HARMONY_GATEWAY_")}
+    return inherited | (_STEADY if "PYTEST_VERSION" in os.environ else {}) | more
 
 
 def start(command, **options):

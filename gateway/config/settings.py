@@ -114,6 +114,8 @@ class Settings(BaseSettings):
 
     date: datetime.date | None = None
     """Date to show the model, in place of today's."""
+    warm_prompts: bool = True
+    """After a turn, have the engine read the conversation's next prompt ahead, if it has capacity to spare."""
     reasoning_effort: Literal["none", "low", "medium", "high"] = "medium"
     """Effort for requests that name none."""
     reasoning_budget: Annotated[Number, Field(ge=0)] | None = None

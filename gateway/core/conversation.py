@@ -1,5 +1,6 @@
 """What the model is shown, whichever API it came through."""
 
+import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -137,3 +138,5 @@ class Conversation(Struct, frozen=True):
     prefill: Reasoning | AssistantText | None = None
     # In place of the system message's first sentence.
     model_identity: str | None = None
+    # The day that the model is told it is. None is today.
+    date: datetime.date | None = None

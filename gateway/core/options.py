@@ -1,11 +1,12 @@
 """How a turn is to be generated."""
 
+from collections.abc import Callable
 from typing import Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.conversation import ApprovedCall
+from gateway.core.conversation import ApprovedCall, Item
 
 _USUAL_COMPACTION_SHARE = 0.8
 _LAST_PRIORITY = 2**31 - 1
@@ -118,6 +119,8 @@ class TurnOptions(Struct, frozen=True):
     response_id: str | None = None
     # The client's name for the conversation, which then stays on one engine.
     cache_key: str | None = None
+    # Gives the items that a client's next request will hold for those that the model wrote. None if none follows.
+    sent_back: Callable[[list[Item]], list[Item]] | None = None
     # How many turns will run at once.
     choices: int = 1
     # For tools that the gateway runs: how many calls they get, and the name under which a server may keep state.

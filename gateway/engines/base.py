@@ -116,6 +116,8 @@ class Engine(ABC):
     reuses_connections: ClassVar[bool] = True
     can_start_inside_a_character: ClassVar[bool] = True
     has_cache_salt: ClassVar[bool] = True
+    # Each slot remembers only its last prompt, and a request that runs beside it can't use that.
+    caches_by_slot: ClassVar[bool] = False
     # The field of the body for a request's id, where the engine does not read the header.
     id_field: ClassVar[str | None] = None
     # For the doctor's advice.

@@ -73,6 +73,7 @@ class LlamaCpp(Engine):
     reuses_connections = False
     can_start_inside_a_character = False
     has_cache_salt = False
+    caches_by_slot = True
     context_flag = "--ctx-size (shared by -np slots)"
     cache_advice = "Start llama-server with --swa-full, and without --no-cache-prompt."
 

@@ -21,6 +21,7 @@ from gateway.engines.errors import ReplyEvicted
 from gateway.generation.grammars import Grammars
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import TurnShape
+from gateway.routing.backend import Backend
 from gateway.routing.retry import Tries
 from gateway.routing.route import Attempt, Route
 
@@ -78,6 +79,8 @@ class FailoverRunner:
         self, route: Route, grammars: Grammars, settings: Settings, context: RequestContext, *, live: bool
     ) -> None:
         """`live` says that a client is watching the tokens arrive."""
+        # The engine that answered last, and so has the turn in its cache.
+        self.backend: Backend | None = None
         self._route = route
         self._grammars = grammars
         self._settings = settings
@@ -95,7 +98,7 @@ class FailoverRunner:
             stats.engine_runs.append(run := EngineRun(attempt.backend.url, time.monotonic()))
             try:
                 batches, batch = await self._start(attempt, continuation)
-                self._tries = route.answered(attempt)
+                self._tries, self.backend = route.answered(attempt), attempt.backend
                 run.first_token, run.first_tokens = time.monotonic(), len(batch.ids) if batch else 0
                 stats.first_token = stats.first_token or run.first_token
                 async with aclosing(batches):

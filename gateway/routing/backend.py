@@ -21,6 +21,8 @@ from gateway.routing.quarantine import Cohort
 
 log = logging.getLogger(__name__)
 
+# For background work, an engine that does not say counts as having this many. vLLM and SGLang run more by default.
+_ASSUMED_SLOTS = 64
 _NO_REUSE = (
     "Its prompt reuse is off, because there are several keys and it has no cache salt. "
     "If their holders trust each other, set trust_keys."
@@ -69,6 +71,10 @@ class Backend:
     @property
     def slots(self) -> int | None:
         return self.settings.slots or (self.last_seen.description.slots if self.last_seen else None)
+
+    def ready_slots(self) -> int:
+        """How many replies it can run at once without a wait. One that has a queue can't take another."""
+        return (self.slots or _ASSUMED_SLOTS) if self.is_up and not self.traffic.is_queueing() else 0
 
     async def engine(self) -> Engine:
         if self.current is None:

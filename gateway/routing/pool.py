@@ -13,8 +13,6 @@ from gateway.routing.quarantine import Quarantine
 
 # An engine with no known number of slots is overloaded at this many times the mean load, plus a few.
 _SPILL_FACTOR, _SPILL_SLACK = 1.25, 4
-# For background work, such an engine counts as having this many. vLLM and SGLang run more by default.
-_ASSUMED_SLOTS = 64
 
 
 class Pool(Struct, frozen=True, eq=False):
@@ -42,12 +40,7 @@ class Pool(Struct, frozen=True, eq=False):
         return sum(backend.traffic.load.total() for backend in self.backends)
 
     def ready_slots(self) -> int:
-        """How many replies its engines can run at once without a wait. One that has a queue can't take another."""
-        return sum(
-            backend.slots or _ASSUMED_SLOTS
-            for backend in self.backends
-            if backend.is_up and not backend.traffic.is_queueing()
-        )
+        return sum(backend.ready_slots() for backend in self.backends)
 
     async def wake(self) -> None:
         """Raises unless an engine is known to be there."""

@@ -31,6 +31,7 @@ from gateway.telemetry.metrics import Gauges, Metrics
 from gateway.telemetry.observer import traces_are_on
 from gateway.tools.servers import McpServer, close_all
 from gateway.turn.service import TurnService
+from gateway.turn.warming.warmer import Warmer
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +68,9 @@ class Services:
         self.fleet = Fleet(settings, self.counters, engine, load_gauge=load_gauge)
         self.admission = Admission(settings, self.counters, load_gauge, MonthlyBudgets(self.store.usage))
         self.running = RunningResponses(self.store.responses, self.store.events)
+        self._warmer = Warmer(self.counters, lambda kind, tokens: self.metrics.count_warming(kind, tokens))
         # It owns the caches of prompts, grammars and schemas, which each runtime gets.
-        self._turns = TurnService(settings, self.store.calls, {})
+        self._turns = TurnService(settings, self.store.calls, {}, self._warmer)
         # By name and settings. Open responses may still be using one that the settings no longer have.
         self._mcp_servers: dict[str, McpServer] = {}
         self._apply(settings)
@@ -91,6 +93,7 @@ class Services:
         return self._runtime
 
     async def aclose(self) -> None:
+        await self._warmer.aclose()
         await close_all(self._mcp_servers)
         await self.fleet.aclose()
 

@@ -42,6 +42,7 @@ _GATHERING_SECONDS = 0.005
 _GROUP_RECORDS = 256
 # The name of a result or sample is one of these and its call's id. Stored keys derive from it.
 _RESULT, _SAMPLE = "result of ", "sample of "
+_DATE = "date of "
 # A hosted call's item has the digits of the call's id in its own.
 _HOSTED_ITEM_ID = re.compile(r"(?:ws|mcp)_([0-9a-f]{32})")
 
@@ -119,6 +120,13 @@ class CallStore:
     async def samples(self, owner: str, call_ids: Collection[str]) -> dict[str, str]:
         found = await self._find(owner, [_SAMPLE + call_id for call_id in call_ids], is_required=False)
         return {name.removeprefix(_SAMPLE): sample for name, (sample,) in found.items()}
+
+    async def keep_date(self, owner: str, reply_name: str, fields: Sequence[str]) -> None:
+        """Keeps the date that a reply's prompt had, for a day."""
+        await self._keep(owner, {_DATE + reply_name: fields}, None)
+
+    async def dates(self, owner: str, reply_names: Collection[str]) -> Records:
+        return await self._find(owner, [_DATE + name for name in reply_names], is_required=False)
 
     async def claim(self, call_id: str, expires_at: float) -> bool:
         """Returns True to the first caller only, on any replica. Unlike the rest, it raises if the store is down."""

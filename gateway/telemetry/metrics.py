@@ -81,12 +81,15 @@ class Metrics:
         self._repairs = counter("repairs", "Places where output strayed from the format.", "kind")
         self._violations = counter("grammar_violations", "Outputs that failed their check.", "model")
         self._restored = counter("restored_reasoning", "Reasoning messages put back into a prompt.", "model")
+        self._warming = counter("warming_tokens", "Prompt tokens read ahead, and those that were then used.", "kind")
         self._failovers = counter("failovers", "Times that a turn went on to another engine.", "model")
         self._tool_calls = counter("tool_calls", "Calls to tools that the gateway runs.", "server", "outcome")
         self._store_failures = counter("store_failures", "Store failures that no client was told of.", "cause")
         self._dropped_lines = counter("dropped_log_lines", "Log lines that nobody read in time.")
         # Prometheus sees no increase in a counter's first value.
         self._dropped_lines.add((), 0)
+        for kind in ("warmed", "used"):
+            self._warming.add((kind,), 0)
         for repair in Repair:
             self._repairs.add((repair.value,), 0)
         for cause in _STORE_FAILURES:
@@ -121,6 +124,10 @@ class Metrics:
 
     def count_store_failure(self, cause: str, amount: int) -> None:
         self._store_failures.add((cause,), amount)
+        self._registry.publish_soon()
+
+    def count_warming(self, kind: str, tokens: int) -> None:
+        self._warming.add((kind,), tokens)
         self._registry.publish_soon()
 
     def count_dropped_lines(self, amount: int) -> None:

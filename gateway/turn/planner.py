@@ -127,7 +127,7 @@ class Planner:
             context.stats.restored = len(items) - len(replayed)
             conversation = replace(conversation, items=items)
         effort = conversation.effort or self._settings.reasoning_effort
-        date = self._settings.date or datetime.date.today()
+        date = conversation.date or datetime.date.today()
         draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date, context.caller.salt)
         if draft.needs_schemas_written():
             await asyncio.to_thread(draft.write_schemas)

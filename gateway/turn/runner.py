@@ -10,6 +10,7 @@ from gateway.core.events import Event, Finished, ToolResult, ToolStarted
 from gateway.core.stats import TurnStats
 from gateway.generation.failover import FailoverRunner
 from gateway.store.calls import CallStore
+from gateway.turn.cache_keeper import CacheKeeper
 from gateway.turn.checks import Checker
 from gateway.turn.plan import Plan
 from gateway.turn.restoration import KeptCall, ReasoningKeeper
@@ -45,6 +46,7 @@ class TurnRunner:
         checker: Checker,
         tools: ToolExecutor | None,
         store: CallStore | None,
+        cache: CacheKeeper,
     ) -> None:
         self.plan = plan
         self._context = context
@@ -52,6 +54,7 @@ class TurnRunner:
         self._checker = checker
         self._tools = tools
         self._store = store
+        self._cache = cache
 
     def stream(self, choice: int = 0) -> AsyncGenerator[list[Event]]:
         return self._run(choice, live=True)
@@ -74,6 +77,8 @@ class TurnRunner:
         keeper = ReasoningKeeper(self._store, context.caller.owner, plan.options, state.output)
         context.stats.turns.append(stats := TurnStats(plan.prompt, plan.options, state.usage, state.log, state.repairs))
         context.meter.watch(self, state.usage)
+        results: dict[str, str] = {}
+        await self._cache.before_turn()
         while True:
             match step := state.next_step():
                 case Generate():
@@ -99,11 +104,14 @@ class TurnRunner:
                         yield events
                 case RunTool():
                     yield [ToolStarted()]
-                    yield [await self._run_tool(step, state, keeper)]
+                    result = await self._run_tool(step, state, keeper)
+                    results[step.call.call_id] = result.text
+                    yield [result]
                 case Finished():
                     if validator:
                         await validator.check_end(step)
                     await keeper.save(state.sample if step.reason == "calls" else None)
+                    await self._cache.after_turn(state, step, results, failover.backend)
                     stats.finish = step.reason
                     yield [step]
                     return

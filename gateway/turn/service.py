@@ -4,6 +4,8 @@ import copy
 from functools import partial
 from typing import Self
 
+from msgspec.structs import replace
+
 from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.conversation import Conversation
@@ -20,17 +22,23 @@ from gateway.store.calls import CallStore
 from gateway.tools.servers import McpServer
 from gateway.turn.affinity import affinity
 from gateway.turn.approved_calls import ApprovedTurns, options_after_approved_calls
+from gateway.turn.cache_keeper import CacheKeeper
 from gateway.turn.checks import Checker
 from gateway.turn.compaction import CompactingTurns, Summariser
+from gateway.turn.dates import date_of
 from gateway.turn.planner import Planner, Preview
 from gateway.turn.runner import TurnRunner, Turns
 from gateway.turn.tool_executor import ToolExecutor
+from gateway.turn.warming.warmer import Warmer
 
 
 class TurnService:
     """Plans a request's turns, and gives their runner what it needs. It owns the caches that requests share."""
 
-    def __init__(self, settings: Settings, store: CallStore | None, servers: dict[str, McpServer]) -> None:
+    def __init__(
+        self, settings: Settings, store: CallStore | None, servers: dict[str, McpServer], warmer: Warmer | None = None
+    ) -> None:
+        self._warmer = warmer
         self._settings = settings
         self._store = store
         self._servers = servers
@@ -50,6 +58,7 @@ class TurnService:
     async def start(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
     ) -> Turns:
+        conversation = await self._with_date(context, conversation)
         tools = (
             ToolExecutor(self._servers, self._renderer, context, options.tool_thread) if options.tool_thread else None
         )
@@ -82,7 +91,12 @@ class TurnService:
     async def preview(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
     ) -> Preview:
+        conversation = await self._with_date(context, conversation)
         return await self._planner.preview(context, conversation, options, model.context_length)
+
+    async def _with_date(self, context: RequestContext, conversation: Conversation) -> Conversation:
+        date = self._settings.date or await date_of(conversation.items, self._store, context.caller.owner)
+        return replace(conversation, date=date)
 
     async def _is_due_for_compaction(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
@@ -106,4 +120,12 @@ class TurnService:
             model.pool, caller.owner, plan.prompt, partial(affinity, conversation, options.cache_key, caller.salt)
         )
         new_failover = partial(FailoverRunner, route, self._grammars, self._settings, context)
-        return TurnRunner(plan, context, new_failover, self._checker, tools, self._store)
+        cache = CacheKeeper(
+            context,
+            conversation,
+            plan,
+            self._planner,
+            date_store=None if self._settings.date else self._store,
+            warmer=self._warmer if self._settings.warm_prompts else None,
+        )
+        return TurnRunner(plan, context, new_failover, self._checker, tools, self._store, cache)

@@ -2,10 +2,13 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from gateway.api.body import QUICK_MESSAGES
 from gateway.api.chat import legacy
 from gateway.api.chat.deltas import ChatStyle
 from gateway.api.chat.lowering import conversation_of, options_of, tools_of
+from gateway.api.chat.messages import sent_back
 from gateway.api.chat.reply import ChatReply
 from gateway.api.chat.request import ChatRequest
 from gateway.api.dialect import Lowered
@@ -46,4 +49,6 @@ class ChatDialect:
             include_usage=bool(request.stream_options and request.stream_options.include_usage),
             continuous_usage=bool(request.stream_options and request.stream_options.continuous_usage_stats),
         )
-        return Lowered(conversation, options_of(request, tools), partial(reply_type, style))
+        as_history = partial(sent_back, shows_reasoning=not hides_reasoning, has_call_ids=not request.functions)
+        options = replace(options_of(request, tools), sent_back=as_history)
+        return Lowered(conversation, options, partial(reply_type, style))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gateway.api import attachments
 from gateway.api.attachments import as_text
 from gateway.api.body import missing
@@ -33,6 +35,18 @@ def items_of(messages: list[Message]) -> list[Item]:
         else:
             items.append(Instruction(f"{message.name}: {text}" if message.name else text))
     return items
+
+
+def sent_back(written: list[Item], *, shows_reasoning: bool, has_call_ids: bool) -> list[Item]:
+    """Returns the items that a reply comes back as. It is one message, with one field for each kind of text."""
+    reasoning = "\n".join(item.text for item in written if isinstance(item, Reasoning) and shows_reasoning)
+    text = "\n".join(item.text for item in written if isinstance(item, AssistantText))
+    calls = [item for item in written if isinstance(item, Call)]
+    return [
+        *([Reasoning(reasoning)] if reasoning else []),
+        *([AssistantText(text)] if text.strip() else []),
+        *(calls if has_call_ids else [replace(call, id=f"function {call.name}") for call in calls]),
+    ]
 
 
 def _assistant_items(message: Message, text: str, parts: list[ContentPart]) -> Iterator[Item]:

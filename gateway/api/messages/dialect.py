@@ -2,10 +2,13 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from gateway.api.body import QUICK_MESSAGES
 from gateway.api.dialect import Lowered
 from gateway.api.messages.context_edits import applied_edits
 from gateway.api.messages.errors import error_body
+from gateway.api.messages.history import sent_back
 from gateway.api.messages.lowering import conversation_of, options_of
 from gateway.api.messages.reply import MessagesReply
 from gateway.api.messages.request import MessagesRequest, Thinking
@@ -50,7 +53,9 @@ class MessagesDialect:
             )
             return MessagesReply(style, turns)
 
-        return Lowered(conversation_of(request, tools, signer), options_of(request, tools), reply)
+        conversation = conversation_of(request, tools, signer)
+        as_history = partial(sent_back, shows_thinking=_display(request.thinking) != "absent")
+        return Lowered(conversation, replace(options_of(request, tools), sent_back=as_history), reply)
 
 
 def _display(thinking: Thinking | None) -> ThinkingDisplay:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from gateway.api.messages.arguments import arguments_of
+from gateway.api.messages.arguments import arguments_of, input_of
 from gateway.api.messages.content import block_text, blocks_in, text_of
 from gateway.api.messages.request import Block, Content, MessagesRequest
 from gateway.api.messages.signatures import Signer
@@ -60,6 +60,25 @@ def assistant_items(blocks: list[Block], signer: Signer) -> Iterator[Item]:
             yield from (Call(block.id or "", block.name or "", arguments_of(block.input)) for block in run)
         elif (text := text_of(list(run))).strip():
             yield AssistantText(text, is_preamble=has_call)
+
+
+def sent_back(written: list[Item], *, shows_thinking: bool) -> list[Item]:
+    """Returns the items that a reply comes back as. Texts in a row share a block, and arguments were an object."""
+    has_call = any(isinstance(item, Call) for item in written)
+    items: list[Item] = []
+    for kind, group in groupby([item for item in written if shows_thinking or type(item) is not Reasoning], type):
+        run = list(group)
+        text = "\n".join(item.text for item in run if not isinstance(item, Call) and item.text)
+        if kind is Reasoning and text:
+            items.append(Reasoning(text))
+        elif text.strip():
+            items.append(AssistantText(text, is_preamble=has_call))
+        items += [
+            Call(call.id, call.name, arguments_of(input_of(call.arguments, may_be_cut=False)))
+            for call in run
+            if isinstance(call, Call)
+        ]
+    return items
 
 
 def _has_text(block: Block) -> bool:

@@ -10,7 +10,7 @@ from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
 from gateway.api.prefill import without_prefill
 from gateway.api.responses.input import lowering
-from gateway.api.responses.input.history import conversation_items
+from gateway.api.responses.input.history import conversation_items, sent_back
 from gateway.api.responses.input.items import as_items, from_store, resolved, storable
 from gateway.api.responses.output.items import ItemBuilder
 from gateway.api.responses.output.reply import ResponsesReply
@@ -102,6 +102,7 @@ class ResponsesDialect(Struct, frozen=True):
             lowering.options_of(request, toolset, response_id, settings.max_tool_calls),
             choices=1 if self.generates else 0,
             only_compacts=only_compacts,
+            sent_back=partial(sent_back, toolset),
             tool_thread=hosted.thread,
             approved_calls=tuple(approved.values()),
         )

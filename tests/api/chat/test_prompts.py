@@ -87,7 +87,8 @@ def test_the_older_functions_form(gateway, engine):
 
 def test_settings_shape_the_prompt_and_reply(engine):
     flags = ["--reasoning-effort", "high", "--reasoning-field", "reasoning_content", "--call-header", "recipient-first"]
-    with Gateway("--backend", engine.url, "--stream-interval", 4, *flags) as gateway:
+    todays_date = {"HARMONY_GATEWAY_DATE": ""}
+    with Gateway("--backend", engine.url, "--stream-interval", 4, *flags, environment=todays_date) as gateway:
         days = {datetime.date.today()}
         history = [{"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {"a": 1}}}]}]
         message = gateway.post(messages=history).json()["choices"][0]["message"]

@@ -12,7 +12,7 @@ from gateway.api import attachments
 from gateway.api.responses.shapes import items as wire
 from gateway.api.responses.shapes.base import Unknown, of_type
 from gateway.api.responses.tools import approvals, client_tools, hosted_items
-from gateway.api.responses.tools.toolset import names_in, qualified
+from gateway.api.responses.tools.toolset import Toolset, names_in, qualified
 from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, Summary, UserText
 from gateway.store.encryption import Cipher
 from gateway.turn.compaction import apply_summary
@@ -71,6 +71,19 @@ def conversation_items(
             case _:
                 assert_never(item)
     return shown
+
+
+def sent_back(toolset: Toolset, written: list[Item]) -> list[Item]:
+    """Returns the items that a response's output comes back as. Each of the model's messages has one of its own."""
+    items: list[Item] = []
+    for item in written:
+        if isinstance(item, Call):
+            match kind := toolset.declared(item.name).type:
+                case "shell" | "local_shell" | "apply_patch" | "tool_search":
+                    item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
+        is_blank = item == Reasoning("") or (isinstance(item, AssistantText) and not item.text.strip())
+        items += [] if is_blank else [item]
+    return items
 
 
 def _last_summary(items: Sequence[wire.AnyItem], cipher: Cipher, owner: str) -> tuple[object, Summary | None]:
