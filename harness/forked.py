@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from unittest import mock
 
 _context = multiprocessing.get_context("forkserver")
@@ -53,6 +54,7 @@ def _run(arguments, stdout, stderr, environment, folder, constants):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     os.environ.clear()
     os.environ.update(environment)
+    time.tzset()
     # A test may shorten a wait that is no setting, such as {"gateway.core.bounds.KEEP_ALIVE_SECONDS": 0.05}.
     for name, value in json.loads(environment.get("TEST_CONSTANTS", "{}")).items():
         mock.patch(name, value).start()

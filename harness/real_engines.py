@@ -11,7 +11,8 @@ import httpx
 from harness.gateway import free_port, wait_for
 
 ROOT = Path(__file__).parent.parent
-LLAMA_FLAGS = ("-t", "1", "-c", "4096", "-np", "1", "--offline", "--no-ui", "--cache-ram", "0", "--swa-full")
+_ON_ONE_CORE = ("-t", "1", "-c", "4096", "--offline", "--no-ui")
+LLAMA_FLAGS = (*_ON_ONE_CORE, "-np", "1", "--cache-ram", "0", "--swa-full")
 # Set by `make test-vllm`.
 VLLM_ENV = os.environ.get("TEST_VLLM_ENV")
 
@@ -28,10 +29,17 @@ def llama(model, *flags):
         yield url
 
 
-def llama_process(model, *flags):
+@contextlib.contextmanager
+def llama_with_default_cache(model, *flags):
+    """Four slots share one KV cache, which keeps of the sliding window only its end and some checkpoints."""
+    with llama_process(model, *flags, usual_flags=_ON_ONE_CORE) as (url, _):
+        yield url
+
+
+def llama_process(model, *flags, usual_flags=LLAMA_FLAGS):
     """Gives the URL and the process."""
     port = str(free_port())
-    command = [llama_server(), "-m", model, "-a", "tiny", "--host", "127.0.0.1", "--port", port, *LLAMA_FLAGS, *flags]
+    command = [llama_server(), "-m", model, "-a", "tiny", "--host", "127.0.0.1", "--port", port, *usual_flags, *flags]
     return _serving(command, port, Path(f"{model}.{port}.log"))
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from harness.gateway import Gateway, wait_for
-from harness.harmony import NEXT, THOUGHT, answer, call, tool
+from harness.harmony import NEXT, THOUGHT, answer, call
+from tests.turn.conversations import FUNCTION, Chat, Messages, Responses
 from tests.turn.warming.conftest import AS_IT_COMES
 
 LONG = "word " * 300
@@ -17,50 +18,6 @@ TURNS = {
     "answer": answer(LONG),
     "preamble and answer": THOUGHT + PREAMBLE + answer(LONG),
 }
-FUNCTION = tool()["function"]
-
-
-class Chat:
-    def __init__(self, gateway, keeps_reasoning=True, **fields):
-        self.gateway, self.keeps_reasoning, self.fields = gateway, keeps_reasoning, fields
-        self.history = [{"role": "user", "content": "Weather?"}]
-
-    def turn(self):
-        reply = self.gateway.post(messages=self.history, tools=[tool()], **self.fields).raise_for_status().json()
-        message = reply["choices"][0]["message"]
-        results = [{"role": "tool", "tool_call_id": c["id"], "content": "sun"} for c in message.get("tool_calls", ())]
-        self.history += [message if self.keeps_reasoning else message | {"reasoning": None}]
-        self.history += results or [{"role": "user", "content": "And now?"}]
-
-
-class Responses:
-    def __init__(self, gateway, is_stored=False, **fields):
-        self.gateway, self.is_stored = gateway, is_stored
-        self.fields = {"tools": [{"type": "function", **FUNCTION}], "store": is_stored, **fields}
-        self.history = [{"role": "user", "content": "Weather?"}]
-
-    def turn(self):
-        reply = self.gateway.responses("POST", "", input=self.history, **self.fields)
-        calls = [item for item in reply["output"] if "call_id" in item]
-        new = [{"type": f"{c['type']}_output", "call_id": c["call_id"], "output": "sun"} for c in calls]
-        new = new or [{"role": "user", "content": "And now?"}]
-        self.history = new if self.is_stored else [*self.history, *reply["output"], *new]
-        self.fields |= {"previous_response_id": reply["id"]} if self.is_stored else {}
-
-
-class Messages:
-    def __init__(self, gateway, **fields):
-        self.gateway = gateway
-        self.fields = {"tools": [{"name": "get_weather", "input_schema": FUNCTION["parameters"]}], **fields}
-        self.history = [{"role": "user", "content": "Weather?"}]
-
-    def turn(self):
-        body = {"model": "gpt-oss-20b", "max_tokens": 2000, "messages": self.history, **self.fields}
-        blocks = self.gateway.http.post("/v1/messages", json=body).raise_for_status().json()["content"]
-        results = [{"type": "tool_result", "tool_use_id": b["id"], "content": "sun"} for b in blocks if "id" in b]
-        self.history += [{"role": "assistant", "content": blocks}, {"role": "user", "content": results or "And now?"}]
-
-
 CLIENTS = {
     "chat": Chat,
     "chat, dropping reasoning": lambda gateway: Chat(gateway, keeps_reasoning=False),
