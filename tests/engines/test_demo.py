@@ -54,3 +54,16 @@ def test_it_picks_the_tool_that_was_asked_for_and_then_answers(demo):
 )
 def test_it_follows_the_request(demo, fields, content):
     assert demo.chat(messages=HELLO, **fields)["content"].endswith(content)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "written"),
+    [
+        ("regex", r"[0-9]{2}:(é\||b+)x*", "11:é|"),
+        ("lark", 'start: "*** \\"A\\" | B\\n" line+ "😀"\nline: "+" /[^\\n]+/ "\\n"', '*** "A" | B\n+a\n😀'),
+    ],
+    ids=["regex", "lark"],
+)
+def test_it_follows_a_custom_tools_grammar(demo, syntax, definition, written):
+    grammar = {"type": "grammar", "syntax": syntax, "definition": definition}
+    assert demo.respond(tools=[{"type": "custom", "name": "edit", "format": grammar}])["output"][-1]["input"] == written

@@ -1,7 +1,8 @@
-"""Made-up values that fit a schema in normal form, or a pattern."""
+"""Made-up values that fit a schema in normal form, a pattern or a grammar."""
 
 import contextlib
 import math
+import re
 from typing import Any
 
 import msgspec
@@ -12,6 +13,8 @@ from gateway.harmony.schema.keywords import Node as Schema
 from gateway.harmony.schema.normal import DEFS
 
 _MOST_VALUES = 2000
+# A string, a class of characters, a rule with its least count, or the bar between alternatives.
+_GBNF_TERM = re.compile(r'"([^"]*)"|(\[[^\]]*\])|(\w+)(?:\{(\d+),\d*\})?|(\|)')
 _BY_FORMAT = {
     "email": "demo@example.com",
     "uri": "https://example.com/",
@@ -36,6 +39,30 @@ def example_text(pattern: str) -> str:
     with contextlib.suppress(Inexpressible):
         return _shortest(from_regex(pattern, whole=True))
     return "demo"
+
+
+def example_sentence(gbnf: str) -> str:
+    """Reads only the GBNF that the gateway writes for a custom tool, which is never recursive."""
+    rules = dict(line.split(" ::= ", 1) for line in gbnf.splitlines())
+
+    def expand(rule: str) -> str:
+        text = ""
+        for literal, characters, name, least, bar in _GBNF_TERM.findall(rules[rule]):
+            if bar:
+                break
+            if name:
+                text += "" if least == "0" else expand(name) * int(least or 1)
+            elif characters:
+                text += example_text(re.sub(r"\\U\w{8}", lambda found: _unescaped(found[0]), characters))
+            else:
+                text += _unescaped(literal)
+        return text
+
+    return expand("root")
+
+
+def _unescaped(text: str) -> str:
+    return text.encode().decode("unicode_escape")
 
 
 class _Examples:

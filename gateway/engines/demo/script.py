@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.engines.demo.examples import example_text, example_value
+from gateway.engines.demo.examples import example_sentence, example_text, example_value
 from gateway.harmony.markers import CALL, CHANNEL, END, MESSAGE, RETURN, START
 from gateway.harmony.tokenizer import decode, encode
 
@@ -80,6 +80,8 @@ def _fitting(body: Tag | None, prose: str) -> str:
     match body:
         case {"elements": [{"json_schema": schema}, _]}:
             return msgspec.json.encode(example_value(schema)).decode()
+        case {"grammar": gbnf}:
+            return example_sentence(gbnf)
         case {"pattern": pattern}:
             return example_text(pattern)
         case {"value": str(text)} | {"type": "or", "elements": [{"value": str(text)}, *_]}:
