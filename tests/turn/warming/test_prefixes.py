@@ -1,5 +1,3 @@
-from os.path import commonprefix
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +10,8 @@ IDS = st.lists(st.sampled_from([1, 12, 123, 2]), min_size=1, max_size=6)
 
 @given(IDS, IDS)
 def test_only_whole_ids_are_shared(one, other):
-    assert prefixes.shared_tokens(PackedIds.of(one), PackedIds.of(other)) == len(commonprefix([one, other]))
+    shared = max(count for count in range(min(len(one), len(other)) + 1) if one[:count] == other[:count])
+    assert prefixes.shared_tokens(PackedIds.of(one), PackedIds.of(other)) == shared
 
 
 @given(IDS, st.integers(1, 8))

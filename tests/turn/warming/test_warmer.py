@@ -20,9 +20,11 @@ NEXT_TURN = [*HELLO, {"role": "assistant", "content": TEXT}, {"role": "user", "c
 
 @contextlib.contextmanager
 def serving(*flags, kind="vllm", **options):
-    with ScriptedEngine(kind) as engine:
-        with Gateway("--backend", engine.url, *flags, environment=AS_IT_COMES, **options) as gateway:
-            yield engine, gateway
+    with (
+        ScriptedEngine(kind) as engine,
+        Gateway("--backend", engine.url, *flags, environment=AS_IT_COMES, **options) as gateway,
+    ):
+        yield engine, gateway
 
 
 def warmings(engine):
