@@ -93,6 +93,10 @@ class Description(Struct, frozen=True):
     slots: int | None = None
     # For the operator, about its flags.
     advice: str = ""
+    # How it could be started to spend less CPU. Only the doctor says this.
+    speed_advice: str = ""
+    # vLLM's route for tokens in and tokens out is on.
+    has_token_route: bool = False
     is_lora: bool = False
     # What a priority is multiplied by, for an engine that schedules by it only if it was started so.
     priority_sign: int | None = None
@@ -148,9 +152,11 @@ class Engine(ABC):
     @abstractmethod
     def frame_reader(self, generation: Generation) -> FrameReader: ...
 
+    def path_for(self, generation: Generation) -> str:
+        return self.path
+
     def release(self) -> tuple[int, ...] | None:
-        found = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", self.description.version or "")
-        return tuple(int(part or 0) for part in found.groups()) if found else None
+        return release_of(self.description.version)
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Closing the generator closes the connection, which is how each engine is told to stop."""
@@ -162,7 +168,7 @@ class Engine(ABC):
                 body[self.id_field] = headers["x-request-id"]
         if generation.traceparent:
             headers["traceparent"] = generation.traceparent
-        exchange = self._transport.post(self.path, body, headers)
+        exchange = self._transport.post(self.path_for(generation), body, headers)
         reply = Reply(exchange, generation.prompt.count, generation.may_move)
         is_streamed = generation.prompt_logprobs is None
         frames = _FrameSplitter() if is_streamed else _OneFrame()
@@ -234,6 +240,11 @@ def _id_for_engine(request_id: str) -> str:
     SGLang drops one that starts with HEALTH_CHECK when busy, and vLLM's KV connectors read `host:port` out of one.
     """
     return f"hg-{request_id.replace(':', '-')}-{random.getrandbits(48):012x}"
+
+
+def release_of(version: str | None) -> tuple[int, ...] | None:
+    found = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version or "")
+    return tuple(int(part or 0) for part in found.groups()) if found else None
 
 
 def other_family(card: ModelCard) -> EngineUnavailable:

@@ -38,6 +38,9 @@ def error_from(raw: bytes, status: int | None = None) -> GatewayError:
 
 def engine_error(message: str, status: object) -> GatewayError:
     message = message[:1000]
+    if message.startswith("Scale-out endpoints are disabled"):
+        # It comes with a 403, but is not about the key. The next check finds the route that is open.
+        return EngineUnavailable("The engine was restarted without --enable-scale-out.")
     if status in (401, 403):
         return EngineUnavailable("The engine refused the gateway's key; set the right one with --backend-key.")
     if _OVERFLOW.search(message):

@@ -1,4 +1,4 @@
-"""vLLM, through `/v1/completions` with `return_token_ids`."""
+"""vLLM, through `/v1/completions` with `return_token_ids`, or through its Rust front end's route for tokens."""
 
 import re
 from functools import partial
@@ -19,6 +19,7 @@ from gateway.engines.base import (
     ModelCard,
     logprob,
     other_family,
+    release_of,
     shared_sampling,
     stop_ids,
     with_rank,
@@ -33,14 +34,31 @@ _FIRST_WITH_IDS = (0, 10, 2)
 _FIRST_WITH_TURN_GRAMMARS = (0, 28, 0)
 # The first to pin xgrammar 0.2.9. Earlier ones mix up cached token-level tags.
 _FIRST_WITH_SAFE_TOKEN_TAGS = (0, 35, 0)
+# The first whose Rust front end was seen to pass everything on to the engine core, by both routes.
+_FIRST_WITH_TESTED_RUST = (0, 36, 0)
+# It neither echoes the prompt nor decodes the reply. The Python front end has it too, but there it would get round the
+# operator's limit on a reply's length.
+_TOKEN_ROUTE = "/inference/v1/generate"
+_SPEED_ADVICE = (
+    "vLLM 0.36 or later spends less CPU on each request if it is started with VLLM_USE_RUST_FRONTEND=auto and "
+    "--enable-scale-out."
+)
 _LONG_FRAME = 4096
 # Inside a string these quotes would be escaped.
 _ECHO = re.compile(rb'"prompt_token_ids": ?\[')
 
 
+class _ScoredToken(Struct):
+    token_id: int
+    logprob: float | None
+    top_logprobs: list["_ScoredToken"] = []
+
+
 class _Logprobs(Struct):
-    token_logprobs: list[float | None]
-    top_logprobs: list[dict[str, float | None] | None]
+    token_logprobs: list[float | None] = []
+    top_logprobs: list[dict[str, float | None] | None] = []
+    # The route for tokens sends this in place of the other two.
+    content: list[_ScoredToken] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -74,6 +92,8 @@ class _ScoredChoice(_Choice):
 
 class _ScoredReply(Struct):
     choices: list[_ScoredChoice] | None = None
+    # Here on the route for tokens, and otherwise in the choice.
+    prompt_logprobs: list[Raw] | None = None
     usage: _Usage | None = None
 
 
@@ -96,8 +116,22 @@ class Vllm(Engine):
         encoded = await transport.ask_optional("/tokenize", marker)
         if encoded and encoded.get("tokens", [START]) != [START]:
             raise other_family(card)
-        version = (await transport.ask("/version") or {}).get("version")
-        return Description(card.id, card.max_model_len, version, is_partial=encoded is None)
+        versions = await transport.ask("/version") or {}
+        version, refusal = versions.get("version"), None
+        is_partial = encoded is None
+        if "rust_frontend_version" in versions and (release_of(version) or ()) >= _FIRST_WITH_TESTED_RUST:
+            # An empty prompt costs the engine nothing. The route refuses it if it is on, and gives a 403 if it is off.
+            refusal = await transport.ask_optional(_TOKEN_ROUTE, {"token_ids": [], "sampling_params": {}}, expected=400)
+            is_partial |= refusal is None
+        is_on = "token_ids" in str(refusal)
+        advice = "" if is_on else _SPEED_ADVICE
+        return Description(
+            card.id, card.max_model_len, version, speed_advice=advice, has_token_route=is_on, is_partial=is_partial
+        )
+
+    def path_for(self, generation: Generation) -> str:
+        # The route for tokens can't parse the keys of `logit_bias`.
+        return _TOKEN_ROUTE if self.description.has_token_route and not generation.sampling.logit_bias else self.path
 
     def grammar_format(self) -> GrammarFormat | None:
         release = self.release()
@@ -109,36 +143,21 @@ class Vllm(Engine):
         return "tag-by-id" if release >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"
 
     def body(self, generation: Generation) -> dict[str, Any]:
-        sampling = generation.sampling
-        body = {
-            "model": self.description.model,
-            "prompt": generation.prompt.as_json(),
-            "max_tokens": generation.max_tokens,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            "stop_token_ids": stop_ids(sampling),
-            "return_token_ids": True,
-            "top_k": sampling.top_k or -1,
-            "repetition_penalty": sampling.repetition_penalty,
-            **shared_sampling(sampling),
-        }
-        if generation.stream_interval > 1:
-            body["stream_interval"] = generation.stream_interval
-        if sampling.min_tokens:
-            body["min_tokens"] = min(sampling.min_tokens, generation.max_tokens)
-        if sampling.engine_priority:
-            body["priority"] = sampling.engine_priority
-        if sampling.seed is not None:
-            body["seed"] = sampling.seed
-        if sampling.top_logprobs is not None:
-            body |= {"logprobs": sampling.top_logprobs, "return_tokens_as_token_ids": True}
-        if generation.prompt_logprobs is not None:
-            body |= {"prompt_logprobs": generation.prompt_logprobs, "stream": False, "stream_options": None}
+        prompt, parameters = generation.prompt.as_json(), _sampling_params(generation)
+        body: dict[str, Any] = {"model": self.description.model}
+        if generation.prompt_logprobs is None:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        else:
+            body["stream"] = False
+        if generation.sampling.engine_priority:
+            body["priority"] = generation.sampling.engine_priority
         if generation.cache_salt:
             body["cache_salt"] = generation.cache_salt
-        if generation.grammar:
-            body["structured_outputs"] = {"structural_tag": generation.grammar}
-        return body
+        if self.path_for(generation) == _TOKEN_ROUTE:
+            return body | {"token_ids": prompt, "sampling_params": parameters}
+        if "logprobs" in parameters:
+            body["return_tokens_as_token_ids"] = True
+        return body | parameters | {"prompt": prompt, "return_token_ids": True, "top_k": parameters["top_k"] or -1}
 
     def frame_reader(self, generation: Generation) -> FrameReader:
         if generation.prompt_logprobs is not None:
@@ -149,13 +168,37 @@ class Vllm(Engine):
 ADAPTER = Vllm
 
 
+def _sampling_params(generation: Generation) -> dict[str, Any]:
+    sampling = generation.sampling
+    parameters = {
+        "max_tokens": generation.max_tokens,
+        "stop_token_ids": stop_ids(sampling),
+        "top_k": sampling.top_k,
+        "repetition_penalty": sampling.repetition_penalty,
+        **shared_sampling(sampling),
+    }
+    if generation.stream_interval > 1:
+        parameters["stream_interval"] = generation.stream_interval
+    if sampling.min_tokens:
+        parameters["min_tokens"] = min(sampling.min_tokens, generation.max_tokens)
+    if sampling.seed is not None:
+        parameters["seed"] = sampling.seed
+    if sampling.top_logprobs is not None:
+        parameters["logprobs"] = sampling.top_logprobs
+    if generation.prompt_logprobs is not None:
+        parameters["prompt_logprobs"] = generation.prompt_logprobs
+    if generation.grammar:
+        parameters["structured_outputs"] = {"structural_tag": generation.grammar}
+    return parameters
+
+
 def _read(top_logprobs: int | None, frame: bytes, batch: Batch) -> None:
     _add(_decode(frame if len(frame) < _LONG_FRAME else _without_echo(frame)), top_logprobs, frame, batch)
 
 
 def _read_scored(generation: Generation, body: bytes, batch: Batch) -> None:
     _add(parsed := _decode_scored(body), generation.sampling.top_logprobs, body, batch)
-    rows = (parsed.choices and parsed.choices[0].prompt_logprobs) or []
+    rows = parsed.prompt_logprobs or (parsed.choices and parsed.choices[0].prompt_logprobs) or []
     batch.prompt_logprobs = map(partial(_scored, generation.prompt_logprobs or 0), generation.prompt.unpacked(), rows)
 
 
@@ -195,6 +238,11 @@ def _without_echo(frame: bytes) -> bytes:
 def _logprobs(ids: list[int], reported: _Logprobs | None, keep: int) -> list[Logprob]:
     if reported is None:
         raise EngineFailure("The engine sent no log probabilities.")
+    if reported.content is not None:
+        return [
+            logprob(token, each.logprob, ((other.token_id, other.logprob) for other in each.top_logprobs), keep)
+            for token, each in zip(ids, reported.content, strict=True)
+        ]
     return [
         logprob(
             token, value, ((int(name.removeprefix("token_id:")), chance) for name, chance in (top or {}).items()), keep
