@@ -1,6 +1,7 @@
 """Measures the gateway against scripted engines, and prints Markdown tables. Run it on quiet cores.
 
 compare    CPU on ten workloads, beside other front ends if they are installed
+stack      CPU and first token of the gateway with vLLM's Rust front end, beside `vllm serve`; needs the peers
 width      CPU of each feature at a usual size and at ten times that
 footprint  memory, start-up, time added to the first token, and stalls
 large      the largest legal requests: how long they hold other streams up, and their memory
@@ -17,12 +18,12 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import chart, compare, footprint, large, report, store, width
+from benchmarks import chart, compare, footprint, large, report, stack, store, width
 from benchmarks.peers import front_ends
 from benchmarks.rig.runs import Options
 from harness.gateway import COMMAND
 
-GROUPS = {"compare": compare, "width": width, "footprint": footprint, "large": large, "store": store}
+GROUPS = {"compare": compare, "stack": stack, "width": width, "footprint": footprint, "large": large, "store": store}
 
 
 def parse(argv):

@@ -73,11 +73,11 @@ async def run(names, options):
             for name in names:
                 with recorded(rows, front_end=front_end, workload=name) as row:
                     client = client or await stack.enter_async_context(start())
-                    row |= await _measure(client, texts, name, options)
+                    row |= await measure(name, client, texts, options)
     return rows
 
 
-async def _measure(client, texts, name, options):
+async def measure(name, client, texts, options):
     _, unit, workload = WORKLOADS[name]
     if options.quick and unit == _TOKEN:
         workload = partial(workload, tokens=50)

@@ -35,36 +35,42 @@ def installed(root):
 
 
 @contextlib.asynccontextmanager
-async def start(name, root):
+async def start(name, root, *flags):
     async with contextlib.AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        port, engine_port, script_file, model = free_port(), free_port(), folder / "script.json", root / MODEL
-
-        def process(log, *command):
-            return stack.enter_context(Process(command, folder / f"{log}.log", HOME=folder, **_ENVIRONMENT))
-
-        engine = ("engine", root / "fake/bin/python", "-m")
+        port, engine_port, script_file = free_port(), free_port(), folder / "script.json"
         if name == "smg":
-            await process(*engine, "benchmarks.peers.grpc_engine", engine_port, script_file, model).listening(
-                engine_port
-            )
+            engine = scripted_engine("grpc_engine", root, folder, engine_port, script_file, root / MODEL)
+            await stack.enter_context(engine).listening(engine_port)
         else:
-            process(*engine, "benchmarks.peers.zmq_engine", engine_port, script_file)
-        arguments = _arguments(name, model, engine_port)
-        front_end = process(name, root / _PROGRAMS[name], *arguments, "--host", "127.0.0.1", "--port", port)
-        client = Client(front_end, port, script_file, is_peer=True)
+            stack.enter_context(scripted_engine("zmq_engine", root, folder, engine_port, script_file))
+        process = stack.enter_context(front_end(name, root, folder, port, engine_port, *flags))
+        client = Client(process, port, script_file, is_peer=True)
         stack.push_async_callback(client.aclose)
         await site.first_reply(client)
         yield client
 
 
-def _arguments(name, model, engine_port):
+def scripted_engine(module, root, folder, *arguments):
+    return _process("engine", folder, root / "fake/bin/python", "-m", f"benchmarks.peers.{module}", *arguments)
+
+
+def front_end(name, root, folder, port, engine_port, *flags, ranks=1):
+    arguments = [*_arguments(name, root / MODEL, engine_port, ranks), *flags]
+    return _process(name, folder, root / _PROGRAMS[name], *arguments, "--host", "127.0.0.1", "--port", port)
+
+
+def _process(log, folder, *command):
+    return Process(command, folder / f"{log}.log", HOME=folder, **_ENVIRONMENT)
+
+
+def _arguments(name, model, engine_port, ranks):
     if name == "smg":
         flags = f"--prometheus-host 127.0.0.1 --prometheus-port {free_port()} --log-level warn --policy round_robin"
         flags += f" --backend vllm --worker-urls grpc://127.0.0.1:{engine_port}"
         return ["launch", "--model-path", model, *flags.split()]
     flags = f"--served-model-name {MODEL} --max-model-len {CONTEXT} --disable-uvicorn-access-log"
-    flags += " --data-parallel-size 1 --data-parallel-size-local 0"
+    flags += f" --data-parallel-size {ranks} --data-parallel-size-local 0"
     flags += f" --data-parallel-address 127.0.0.1 --data-parallel-rpc-port {engine_port}"
     if name == "vllm-rust":
         return ["serve", model, *flags.split()]

@@ -11,7 +11,9 @@ from msgspec.msgpack import decode, encode
 
 from harness import script as scripts
 
-_ADD, _ABORT, _UTILITY = b"\x00", b"\x01", b"\x03"
+ADD, ABORT, _UTILITY = b"\x00", b"\x01", b"\x03"
+_STOP, _LENGTH = 0, 1
+_DEFAULT_MAX_TOKENS = 16
 _READY = {
     "max_model_len": scripts.CONTEXT,
     "num_gpu_blocks": 2**20,
@@ -37,32 +39,41 @@ _ANSWERS = {
     "is_scheduler_paused": False,
     "is_inference_ready": True,
     "get_weight_version": "default",
+    "add_lora": True,
 }
 
 
-def _connect(kind, address):
+def _connect(kind, address, rank):
     assert address.startswith(("tcp://127.0.0.1:", "ipc://")), address
     socket = zmq.Context.instance().socket(kind)
     socket.hwm = 0
     if kind == zmq.DEALER:
-        socket.identity = b"\0\0"
+        socket.identity = rank.to_bytes(2, "little")
     socket.connect(address)
     return socket
 
 
 class Core:
-    def __init__(self, port, script_file):
+    """Answers each request with the script, up to the request's limit."""
+
+    def __init__(self, port, script_file, rank=0, **ready):
         self._script_file = script_file
         # A heap of the time, the request and the position of each next token.
         self._due = []
         self._running = {}
+        self._rank = rank
         hello = {"local": False, "headless": True}
-        self._handshake = _connect(zmq.DEALER, f"tcp://127.0.0.1:{port}")
+        self._handshake = _connect(zmq.DEALER, f"tcp://127.0.0.1:{port}", rank)
         self._handshake.send(encode({"status": "HELLO", **hello}))
         addresses = decode(self._handshake.recv())["addresses"]
-        self._input = _connect(zmq.DEALER, addresses["inputs"][0])
-        self._output = _connect(zmq.PUSH, addresses["outputs"][0])
-        self._input.send(encode(_READY))
+        self._input = _connect(zmq.DEALER, addresses["inputs"][0], rank)
+        self._output = _connect(zmq.PUSH, addresses["outputs"][0], rank)
+        self._input.send(encode(_READY | ready | {"data_parallel_rank": rank}))
+        if addresses.get("coordinator_input"):
+            # With several ranks, each subscribes to their coordinator and waits for its word.
+            self._coordinator = _connect(zmq.XSUB, addresses["coordinator_input"], rank)
+            self._coordinator.send(b"\x01")
+            self._coordinator.recv()
         self._handshake.send(encode({"status": "READY", **hello}))
 
     def run(self):
@@ -70,40 +81,48 @@ class Core:
             wait = max(0, math.ceil((self._due[0][0] - time.monotonic()) * 1000)) if self._due else None
             while self._input.poll(wait):
                 wait = 0
-                kind, body, *_ = self._input.recv_multipart()
-                self._take(kind, decode(body))
+                kind, *frames = self._input.recv_multipart()
+                self._take(kind, decode(frames[0]), frames)
             now, step = time.monotonic(), []
             while self._due and self._due[0][0] <= now:
                 step.append(heapq.heappop(self._due))
             for due, request, position in step:
                 if request in self._running:
-                    self._output.send(encode([0, [self._token(due, request, position, now)], None, now]))
+                    self._send([self._token(due, request, position, now)], now)
 
-    def _take(self, kind, message):
-        if kind == _ADD:
-            script, (request, prompt, *_) = scripts.read(self._script_file), message
+    def _send(self, outputs, now, *later_fields):
+        """Sends an EngineCoreOutputs."""
+        self._output.send(encode([self._rank, outputs, None, now, *later_fields]))
+
+    def _take(self, kind, message, frames):
+        if kind == ADD:
+            script, (request, prompt, _, parameters, *_) = scripts.read(self._script_file), message
             # The ids come as a list, or as an array's type, shape and data.
-            self._running[request] = script, prompt[1][0] if isinstance(prompt[0], str) else len(prompt)
-            heapq.heappush(self._due, (time.monotonic() + script.pace, request, 0))
-        elif kind == _ABORT:
+            prompt_tokens = prompt[1][0] if isinstance(prompt[0], str) else len(prompt)
+            self._running[request] = script, prompt_tokens, parameters.get("max_tokens", _DEFAULT_MAX_TOKENS)
+            heapq.heappush(self._due, (time.monotonic() + script.due(1), request, 0))
+        elif kind == ABORT:
             for request in message:
                 self._running.pop(request, None)
         elif kind == _UTILITY:
-            answer = [message[1], None, [None, _ANSWERS.get(message[2])]]
-            self._output.send(encode([0, [], None, time.monotonic(), answer]))
+            self._send([], time.monotonic(), [message[1], None, [None, _ANSWERS.get(message[2])]])
 
     def _token(self, due, request, position, now):
         """An EngineCoreOutput, whose fields go by position."""
-        script, prompt_tokens = self._running[request]
+        script, prompt_tokens, max_tokens = self._running[request]
         token, finish, stop, events, prefill = script.ids[position], None, None, None, None
         if position == 0:
             events = [{"type": 1, "timestamp": now}, {"type": 2, "timestamp": now}]
             prefill = {"num_prompt_tokens": prompt_tokens, "num_computed_tokens": prompt_tokens}
         if position + 1 == len(script.ids):
-            finish, stop = 0, token if token == scripts.CALL else None
-            del self._running[request]
+            finish, stop = _STOP, token if token == scripts.CALL else None
+        elif position + 1 == max_tokens:
+            finish = _LENGTH
+        if finish is None:
+            step = script.due(position + 2) - script.due(position + 1)
+            heapq.heappush(self._due, (due + step, request, position + 1))
         else:
-            heapq.heappush(self._due, (due + script.pace, request, position + 1))
+            del self._running[request]
         return [request, [token], None, None, finish, stop, events, None, None, None, prefill]
 
 

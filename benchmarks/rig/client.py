@@ -36,7 +36,7 @@ class Sample:
 class Client:
     def __init__(self, process, port, script_file=None, engines=(), is_peer=False):
         self.process, self.url, self.engines = process, f"http://127.0.0.1:{port}", engines
-        self._script_file, self._is_peer = script_file, is_peer
+        self.script_file, self._is_peer = script_file, is_peer
         self._turn = self._socket = None
         # Peers close an idle connection after 5 s.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
@@ -54,7 +54,7 @@ class Client:
     def say(self, turn, **pacing):
         """From now on the engine says `turn`, and replies are held to it."""
         self._turn = turn
-        script.write(self._script_file, script.Script(turn.ids, **pacing))
+        script.write(self.script_file, script.Script(turn.ids, **pacing))
 
     def check(self, reply):
         return replies.check(reply, self._turn, may_drop_reasoning=self._is_peer)
