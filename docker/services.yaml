@@ -37,10 +37,12 @@ services:
     entrypoint: [vllm, serve]
     command: >-
       ${STACK_MODEL:-openai/gpt-oss-20b} --host 0.0.0.0 --port 8000
-      --enable-prompt-tokens-details ${STACK_VLLM_ARGS:-}
+      --enable-prompt-tokens-details --enable-scale-out ${STACK_VLLM_ARGS:-}
     environment:
       HF_TOKEN:
       VLLM_NO_USAGE_STATS: "1"
+      # With auto, vLLM falls back to its Python front end for flags that the Rust one lacks.
+      VLLM_USE_RUST_FRONTEND: ${STACK_VLLM_RUST:-auto}
     volumes: ["weights:/root/.cache/huggingface", "kernels:/root/.cache/vllm"]
     shm_size: 16g
     deploy: *gpus

@@ -19,8 +19,11 @@ spec:
         - name: vllm
           image: vllm/vllm-openai:v0.36.0
           command: [vllm, serve]
-          args: [openai/gpt-oss-20b, --host, 0.0.0.0, --port, "8000", --enable-prompt-tokens-details]
-          env: [{name: VLLM_NO_USAGE_STATS, value: "1"}]
+          args: [openai/gpt-oss-20b, --host, 0.0.0.0, --port, "8000", --enable-prompt-tokens-details, --enable-scale-out]
+          env:
+            - {name: VLLM_NO_USAGE_STATS, value: "1"}
+            # With auto, vLLM falls back to its Python front end for flags that the Rust one lacks.
+            - {name: VLLM_USE_RUST_FRONTEND, value: auto}
           ports: [{name: http, containerPort: 8000}]
           # The first start downloads the weights.
           startupProbe:

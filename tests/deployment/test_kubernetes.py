@@ -41,6 +41,7 @@ def test_only_gateways_reach_the_engines_which_run_as_in_compose(objects):
     _, engine = pod_of(objects["StatefulSet/engine"])
     vllm = services("vllm")["vllm"]
     assert (engine["image"], engine["command"], engine["args"]) == (vllm["image"], vllm["entrypoint"], vllm["command"])
+    assert {"name": "VLLM_USE_RUST_FRONTEND", "value": vllm["environment"]["VLLM_USE_RUST_FRONTEND"]} in engine["env"]
     gateways, engines = (
         objects[name]["spec"]["template"]["metadata"]["labels"] for name in ("Deployment/gateway", "StatefulSet/engine")
     )
