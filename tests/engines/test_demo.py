@@ -56,6 +56,12 @@ def test_it_follows_the_request(demo, fields, content):
     assert demo.chat(messages=HELLO, **fields)["content"].endswith(content)
 
 
+@pytest.mark.parametrize(("field", "start"), [("content", " I am Harmony"), ("reasoning", " I have what")])
+def test_it_continues_a_prefill(demo, field, start):
+    reply = demo.chat(messages=[*HELLO, {"role": "assistant", field: "Well."}], continue_final_message=True)
+    assert reply[field].startswith(start) and reply["content"].endswith("You said: Hello")
+
+
 @pytest.mark.parametrize(
     ("syntax", "definition", "written"),
     [

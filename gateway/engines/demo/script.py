@@ -23,6 +23,9 @@ def reply(prompt: list[int], tag: Tag | None) -> list[int]:
     answer = f"{_ABOUT} The tool returned: {heard}" if after_result else f"{_ABOUT} You said: {heard}"
     if prompt[-1] == MESSAGE:
         return [*encode(_fitting(tag, answer)), RETURN]
+    prefilled = _prefilled_header(prompt)
+    if "final" in prefilled:
+        return [*encode(f" {answer}"), RETURN]
     bodies = dict(_bodies(tag)) if tag else {"": None}
     tools = [name for name in bodies if name]
     if tools and not (after_result and "" in bodies):
@@ -38,7 +41,14 @@ def reply(prompt: list[int], tag: Tag | None) -> list[int]:
         ending = [*encode("final"), MESSAGE, *encode(_fitting(bodies[""], answer)), RETURN]
     if prompt[-1] == CHANNEL:
         return ending
-    return [CHANNEL, *encode("analysis"), MESSAGE, *encode(thought), END, START, *encode("assistant"), CHANNEL, *ending]
+    reasoning = encode(f" {thought}") if prefilled else [CHANNEL, *encode("analysis"), MESSAGE, *encode(thought)]
+    return [*reasoning, END, START, *encode("assistant"), CHANNEL, *ending]
+
+
+def _prefilled_header(prompt: list[int]) -> str:
+    """The header of the last message, if the prompt ends inside that message's text."""
+    last = list(itertools.takewhile(lambda token: token != START, reversed(prompt)))[::-1]
+    return decode(last[: last.index(MESSAGE)]) if MESSAGE in last else ""
 
 
 def _likeness(name: str, heard: str, words: set[str]) -> tuple[bool, int]:
