@@ -28,6 +28,11 @@ class TokenLog:
         """What the spans add up to, and so what an engine that takes over is sent after the prompt."""
         return self._ids
 
+    @property
+    def opening_length(self) -> int:
+        """How many ids were inserted before the first that the model sampled."""
+        return len(self.spans[0].ids) if self.spans and self.spans[0].source == "inserted" else 0
+
     def append(self, source: Source, ids: Sequence[int], start: int | None = None) -> None:
         if start is None and self.spans and self.spans[-1].source == source:
             self.spans[-1].ids += ids

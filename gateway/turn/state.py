@@ -64,6 +64,7 @@ class _Ending(Enum):
     STOPPED = auto()
     STOP_STRING = auto()
     STOP_TOKEN = auto()
+    STOP_TOKEN_IN_CALL = auto()
     REASONING_CUT = auto()
     LENGTH = auto()
 
@@ -104,7 +105,6 @@ class TurnState:
                 Kind.ANSWER if shape.entry is EntryPoint.ANSWER else Kind.REASONING, plan.prefill.text
             )
         self._begin_message(shape, is_open=plan.prefill is not None)
-        self._opening_length = len(self.log.ids)
 
     @property
     def repairs(self) -> list[tuple[int, Repair]]:
@@ -138,7 +138,7 @@ class TurnState:
         if ending is _Ending.REASONING_CUT and self._reasoning_cuts < _MOST_REASONING_CUTS:
             self._reasoning_cuts += 1
             return self._demand_call_or_answer()
-        if ending in (_Ending.LENGTH, _Ending.REASONING_CUT):
+        if ending in (_Ending.LENGTH, _Ending.REASONING_CUT, _Ending.STOP_TOKEN_IN_CALL):
             return self._finished("length")
         if parser.hosted_call:
             return RunTool(self.output.messages[-1], self._context_left() // 2)
@@ -232,7 +232,7 @@ class TurnState:
         start = parser.position
         events = parser.feed(ids)
         # A request for a fixed length gets the tokens after the turn's end too, so that a benchmark sees them arrive.
-        if parser.done and (sampling.ignore_eos or parser.position - self._opening_length < sampling.min_tokens):
+        if parser.done and (sampling.ignore_eos or parser.position - self.log.opening_length < sampling.min_tokens):
             parser.read_on_as_text(() if sampling.ignore_eos else STOPS)
             return events + parser.feed(ids[parser.position - start :])
         return events
@@ -257,7 +257,9 @@ class TurnState:
             if stop and stop.stop_string:
                 self._ending, self._stop_string = _Ending.STOP_STRING, stop.stop_string
             elif stop and stop.ends == "turn" and self._ending is None:
-                self._ending, events = _Ending.STOP_TOKEN, []
+                cuts_call = parser.open_kind is Kind.CALL and not parser.done
+                self._ending = _Ending.STOP_TOKEN_IN_CALL if cuts_call else _Ending.STOP_TOKEN
+                events = [event for event in events if isinstance(event, Opened) and event.kind is Kind.CALL]
             elif stop and self._ending is None and not parser.done:
                 self._ending = _Ending.REASONING_CUT
                 if stop.repair:
@@ -275,7 +277,7 @@ class TurnState:
             replace(scored, ids=(token,)) if scored else Logprob((token,), LEAST_LOGPROB)
             for token, scored in zip(ids, tokens.logprobs, strict=False)
         ]
-        rebuilt = [start - self._opening_length + at for at in tokens.rebuilt if at < len(ids)]
+        rebuilt = [start - self.log.opening_length + at for at in tokens.rebuilt if at < len(ids)]
         return Sampled(ids, logprobs, rebuilt, replace(self.usage))
 
     def _refuse_break(self, cause: str) -> None:
@@ -323,6 +325,7 @@ class TurnState:
         self.log.append("inserted", *tokenizer.without_last_bytes(self.log.ids, len(self._parser.partial)))
         self.usage.completion += len(self.log.ids) - length
         self._parser.drop_partial_character(len(self.log.ids))
+        self._schedule_check()
 
     def _context_left(self) -> int:
         return self._plan.context_length - self._plan.prompt.count - len(self.log.ids)

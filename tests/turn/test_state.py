@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gateway.core.conversation import Hosting, JsonFormat, Tool
 from gateway.core.events import Finished, Kind, Repair
-from gateway.core.options import TurnOptions
+from gateway.core.options import Sampling, TurnOptions
 from gateway.core.token_ids import PackedIds
 from gateway.generation.failover import Tokens
 from gateway.harmony import tokenizer
@@ -149,3 +149,36 @@ def test_a_hosted_call_is_followed_by_its_result_which_counts_as_input():
     assert suffix(state) == f"{CALL}{{}}<|call|>{result}{NEXT}"
     assert state.request(whole_characters=False).grammar.tools == ()
     assert generate(state, f"{FINAL}Yes.<|return|>").usage.prompt == len(PROMPT) + len(ids(result + NEXT))
+
+
+def stopping_at(text):
+    (token,) = ids(text)
+    return Sampling(stop_token_ids=(token,))
+
+
+def test_a_stop_token_releases_what_was_held_for_a_stop_string():
+    state = new_state(stop=(" twofold",), sampling=stopping_at(" three"))
+    assert generate(state, f"{FINAL}One two three four").reason == "stop"
+    assert state.output.text(Kind.ANSWER) == "One two"
+
+
+@pytest.mark.parametrize("tool", [FUNCTION, Tool("f", host=Hosting("server", "f"))], ids=["client's", "hosted"])
+@pytest.mark.parametrize(("stop", "written"), [("<|message|>", ""), (" two", '{"a":"One')])
+def test_a_call_that_a_stop_token_cuts_is_not_complete(tool, stop, written):
+    state = new_state(tool, sampling=stopping_at(stop), max_tool_calls=1)
+    assert generate(state, f'{CALL}{{"a":"One two"}}<|call|>').reason == "length"
+    assert [(each.name, each.text) for each in state.output.messages] == [("f", written)]
+
+
+def test_a_stop_string_ends_nothing_before_min_tokens():
+    state = new_state(stop=(" stop",), sampling=Sampling(min_tokens=6))
+    finished = generate(state, f"{FINAL}One stop two three stop four")
+    assert (state.output.text(Kind.ANSWER), finished.stop_string) == ("One stop two three", " stop")
+
+
+def test_a_stop_string_is_found_just_after_half_a_character_was_taken_back():
+    feed(state := new_state(stop=("!",)), ids(f"{FINAL}Sun\U00010348")[:-1])
+    state.interrupt()
+    state.request(whole_characters=True)
+    assert generate(state, "! More<|return|>", size=1).stop_string == "!"
+    assert state.output.text(Kind.ANSWER) == "Sun"

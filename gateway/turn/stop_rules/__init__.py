@@ -7,8 +7,9 @@ from gateway.turn.stop_rules.strings import StopStrings
 from gateway.turn.stop_rules.token_ids import StopTokenIds
 
 STOP_RULES: tuple[type[StopRule], ...] = (
-    StopStrings,
+    # A stop token's text is left out before the stop strings see it.
     StopTokenIds,
+    StopStrings,
     ReasoningBudget,
     ReasoningLoop,
 )

@@ -14,20 +14,26 @@ from gateway.turn.stop_rules.base import Stop, StopRule
 class StopStrings(StopRule):
     """Ends the turn where its answer spells a stop string. Reasoning and calls may hold any text."""
 
-    def __init__(self, stops: Sequence[str]) -> None:
+    def __init__(self, stops: Sequence[str], min_tokens: int) -> None:
         self._matcher = StopMatcher(stops)
+        self._min_tokens = min_tokens
+        self._may_stop = not min_tokens
 
     @classmethod
     def for_turn(cls, options: TurnOptions) -> Self | None:
-        return cls(options.stop) if options.stop else None
+        return cls(options.stop, options.sampling.min_tokens) if options.stop else None
 
     def tokens_until_check(self, parser: Parser) -> int:
         return 1
 
     def check(self, parser: Parser, log: TokenLog) -> Stop | None:
+        if not self._may_stop:
+            self._may_stop = parser.position - log.opening_length >= self._min_tokens
         return Stop("turn", self._matcher.matched) if self._matcher.matched else None
 
     def filter(self, events: list[Event]) -> list[Event]:
+        if not self._may_stop:
+            return events
         passed: list[Event] = []
         for event in events:
             if isinstance(event, Text) and event.kind is Kind.ANSWER:
