@@ -12,6 +12,7 @@ def test_an_engine_that_ignores_what_it_is_sent_gets_advice(engine):
         "took a prompt longer",
         "ignored it",
         "--enable-prompt-tokens-details",
+        "VLLM_USE_RUST_FRONTEND=auto",
     ):
         assert finding in result.stdout
 

@@ -95,6 +95,11 @@ class Probes:
         is_cached = cached > prompt.count // 2
         return Finding("ok", text) if is_cached else Finding("warn", text, self._engine.cache_advice)
 
+    async def front_end(self) -> Finding:
+        if advice := self._engine.description.speed_advice:
+            return Finding("warn", "its HTTP layer does more work than the gateway needs", advice)
+        return Finding("ok", "the Rust front end, with its route for tokens")
+
     async def _refuses(self, prompt: PackedIds) -> bool:
         try:
             await self._generate(Generation(prompt, 1, Sampling()))

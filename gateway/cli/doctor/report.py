@@ -44,9 +44,13 @@ async def examine(settings: Settings, trials: int, echo: Echo) -> bool:
 async def _examine_one(backend: Backend, settings: Settings, trials: int, echo: Echo) -> bool:
     if not await _show("engine", lambda: _identify(backend), echo):
         return False
-    probes = Probes(await backend.engine(), length_is_reported=backend.settings.context_length is None)
+    engine = await backend.engine()
+    probes = Probes(engine, length_is_reported=backend.settings.context_length is None)
+    checks = [probes.token_ids, probes.stop_ids, probes.context_length, probes.grammar, probes.prefix_cache]
+    if engine.kind == "vllm":
+        checks.append(probes.front_end)
     fit = True
-    for probe in (probes.token_ids, probes.stop_ids, probes.context_length, probes.grammar, probes.prefix_cache):
+    for probe in checks:
         fit &= await _show(probe.__name__.replace("_", " "), probe, echo)
     return await _show("tool loop", lambda: _compare_loops(backend, settings, trials, echo), echo) and fit
 
@@ -59,7 +63,7 @@ async def _show(name: str, probe: Callable[[], Awaitable[Finding]], echo: Echo) 
         finding = Finding("FAIL", error.message, "Check the URL and key, and the engine's own log.")
     echo(f"{finding.grade:<6}{finding.text}")
     if finding.advice:
-        echo(textwrap.indent(textwrap.fill(finding.advice, 90), " " * 22))
+        echo(textwrap.indent(textwrap.fill(finding.advice, 90, break_on_hyphens=False), " " * 22))
     return finding.grade != "FAIL"
 
 
