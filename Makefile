@@ -3,6 +3,7 @@ BIN := .venv/bin
 TOOLS := $(patsubst %,.tools/%/installed,llama.cpp postgresql docker-compose nginx kustomize prometheus)
 VLLM_ENV ?= .tools/vllm-cpu
 LINTERS ?= .tools/linters
+PYTHON_CLIENTS ?= .tools/python-clients
 PEERS ?= .tools/peers
 
 # Exactly the locked files, so that no new release can change or break an install. Without --no-deps pip would resolve
@@ -46,9 +47,10 @@ lint-deployment: $(LINTERS)/installed
 	$(LINTERS)/bin/hadolint docker/Dockerfile
 	$(LINTERS)/bin/kubernetes-validate --strict $(filter-out %/kustomization.yaml,$(wildcard docker/kubernetes/*.yaml))
 
-# Every real client, with those from npm that `make test` skips. Needs Node.js, and takes 0.9 GB of disk.
-test-clients: .venv/dev-installed .tools/clients/installed
-	TEST_NODE_MODULES="$(abspath .tools/clients/node_modules)" $(BIN)/pytest tests/clients $(ARGS)
+# Every real client, with the large ones that `make test` skips. Needs Node.js, and takes 2 GB of disk.
+test-clients: .venv/dev-installed .tools/clients/installed .tools/llama.cpp/installed $(PYTHON_CLIENTS)/installed
+	TEST_NODE_MODULES="$(abspath .tools/clients/node_modules)" TEST_PYTHON_CLIENTS="$(abspath $(PYTHON_CLIENTS))" \
+		$(BIN)/pytest tests/clients $(ARGS)
 
 # The real-engine tests on a CPU build of vLLM. It takes 3 to 7 GB of disk.
 test-vllm: .venv/dev-installed
@@ -65,11 +67,13 @@ bench-peers: .venv/dev-installed
 	$(BIN)/python -m benchmarks --peers $(PEERS) $(or $(ARGS),compare)
 
 # Needs uv and npm. The Python and npm pins stay where they still fit; ARGS=--upgrade moves the Python ones.
+# The clients get Python 3.12, and the transformers that pyproject.toml keeps from the other locks.
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --custom-compile-command "make lock"
 lock:
 	$(COMPILE) pyproject.toml --all-extras --group build --output-file requirements/runtime.txt $(ARGS)
 	$(COMPILE) pyproject.toml --all-extras --group dev --constraints requirements/runtime.txt --output-file requirements/dev.txt $(ARGS)
 	$(COMPILE) --group linters --output-file requirements/linters.txt $(ARGS)
+	$(subst 3.11,3.12,$(COMPILE)) --no-config --group clients --output-file requirements/clients.txt $(ARGS)
 	cd tests/clients && npm install --package-lock-only --omit-lockfile-registry-resolved $(NPM_FLAGS)
 
 # Moves the programs from conda-forge to their newest builds for this platform.
@@ -88,6 +92,11 @@ $(BIN)/pip:
 $(LINTERS)/installed: requirements/linters.txt
 	$(PYTHON) -m venv $(LINTERS)
 	$(LINTERS)/bin/pip $(INSTALL_LOCKED) $<
+	touch $@
+
+$(PYTHON_CLIENTS)/installed: requirements/clients.txt .tools/python/installed
+	.tools/python/bin/python -m venv --clear $(PYTHON_CLIENTS)
+	$(PYTHON_CLIENTS)/bin/pip $(INSTALL_LOCKED) $<
 	touch $@
 
 .tools/clients/installed: tests/clients/package.json tests/clients/package-lock.json

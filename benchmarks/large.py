@@ -12,7 +12,7 @@ from benchmarks.inputs import turns
 from benchmarks.inputs.texts import Texts
 from benchmarks.report import figure, table
 from benchmarks.rig import site
-from benchmarks.rig.dialects import PATHS, request
+from benchmarks.rig.dialects import DIALECTS, PATHS, request
 from benchmarks.rig.processes import Failure
 from benchmarks.rig.runs import recorded
 from gateway.core import bounds
@@ -70,6 +70,15 @@ def _tools(dialect, strict=False):
     return make
 
 
+def _raw(dialect, prompts, tokens, stream=False, **fields):
+    def make(size):
+        texts = [" word" * size(tokens)] * size(prompts)
+        several = {"prompt": texts} if prompts > 1 else {}
+        return _SHORT, request(dialect, texts[0], model="other", stream=stream, **several, **fields)
+
+    return make
+
+
 # Each is what it measures, and a maker of the engine's turn and the request.
 WORKLOADS = {
     "large_choices": (
@@ -85,9 +94,24 @@ WORKLOADS = {
         for suffix, how in (("", "streamed"), ("_whole", "whole"))
     },
     "large_logprobs_stored": ("The same, whole and stored", _scored("responses", 20_000, stream=False, store=True)),
-    **{f"large_history:{dialect}": ("20,000 messages", _messages(dialect)) for dialect in PATHS},
-    **{f"large_body:{dialect}": ("An image of 30 MB", _image(dialect)) for dialect in PATHS},
-    **{f"large_tools:{dialect}": ("1,024 new tools", _tools(dialect)) for dialect in PATHS},
+    **{f"large_history:{dialect}": ("20,000 messages", _messages(dialect)) for dialect in DIALECTS},
+    **{f"large_body:{dialect}": ("An image of 30 MB", _image(dialect)) for dialect in DIALECTS},
+    **{f"large_tools:{dialect}": ("1,024 new tools", _tools(dialect)) for dialect in DIALECTS},
+    "large_prompts": ("1,024 prompts of 1,900 tokens, echoed", _raw("completions", bounds.RAW_CHOICES, 1900, echo=True)),
+    "large_prompt_logprobs": (
+        "A prompt of 19,000 tokens with 20 candidates each",
+        _raw("completions", 1, 19_000, prompt_logprobs=bounds.TOP_LOGPROBS, max_tokens=1),
+    ),
+    "large_echo_logprobs": (
+        "A prompt of 130,000 tokens, echoed with a candidate each, streamed",
+        _raw("completions", 1, 130_000, stream=True, echo=True, logprobs=1, max_tokens=1),
+    ),
+    "large_echo_logprobs_many": (
+        "256 prompts of 1,900 tokens, echoed with a candidate each",
+        _raw("completions", 256, 1900, echo=True, logprobs=1, max_tokens=1),
+    ),
+    "large_tokenize": ("A text of 2,000,000 tokens", _raw("tokenize", 1, bounds.COUNTED_TOKENS)),
+    "large_detokenize": ("249,000 ids", _raw("detokenize", 1, 249_000)),
     "large_tools_strict": ("1,024 new strict tools", _tools("chat", strict=True)),
 }
 

@@ -27,6 +27,8 @@ PACKAGES = {
     "nginx": "nginx ==1.31.1",
     "kustomize": "kustomize >=5",
     "prometheus": "prometheus >=2.34",
+    # inference-perf needs a newer Python than the gateway does.
+    "python": "python 3.12.* *cpython",
 }
 
 

@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from harness import harmony
 from harness.script import MODEL
 
-PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+DIALECTS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+RAW_ROUTES = {"completions": "/v1/completions", "tokenize": "/tokenize", "detokenize": "/detokenize"}
+PATHS = DIALECTS | RAW_ROUTES
 
 
 @dataclass
@@ -37,6 +40,19 @@ def _chat(messages, tools, stream):
     if stream:
         body["stream_options"] = {"include_usage": True}
     return body | ({"tools": tools} if tools else {})
+
+
+def _completions(messages, tools, stream):
+    options = {"stream_options": {"include_usage": True}} if stream else {}
+    return {"prompt": messages[-1]["content"], "stream": stream, "max_tokens": 64_000, **options}
+
+
+def _tokenize(messages, tools, stream):
+    return {"prompt": messages[-1]["content"]}
+
+
+def _detokenize(messages, tools, stream):
+    return {"tokens": harmony.ids(messages[-1]["content"])}
 
 
 def _responses(messages, tools, stream):
@@ -84,3 +100,4 @@ def _tool_use(call_id, name, arguments):
 
 
 _BODIES = {"chat": _chat, "responses": _responses, "websocket": _websocket, "messages": _messages}
+_BODIES |= {"completions": _completions, "tokenize": _tokenize, "detokenize": _detokenize}

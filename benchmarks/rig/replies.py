@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from benchmarks.rig.dialects import Request
+from benchmarks.rig.dialects import RAW_ROUTES, Request
 from benchmarks.rig.processes import Failure
+from gateway.harmony import markers, tokenizer
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Reply:
 
 def check(reply, turn, may_drop_reasoning=False):
     """Raises Failure unless the reply says what `turn` does. Returns what is worth recording about it."""
+    if reply.request.dialect in RAW_ROUTES:
+        return _check_raw(reply, turn)
     request, events, choices, prompt_tokens = reply.request, reply.events(), defaultdict(Choice), 0
     for event in events:
         if event.get("error") or event.get("type") in ("error", "response.failed"):
@@ -66,6 +69,32 @@ def check(reply, turn, may_drop_reasoning=False):
             _expect("scored text", "".join(entry["token"] for entry in choice.logprobs), turn.content)
             _expect("candidates", {len(entry["top_logprobs"]) for entry in choice.logprobs}, {request.top_logprobs})
     return details
+
+
+def _check_raw(reply, turn):
+    asked, events = msgspec.json.decode(reply.request.body), reply.events()
+    if reply.request.dialect == "tokenize":
+        _expect("text of the ids", tokenizer.decode(events[0]["tokens"]), asked["prompt"])
+    elif reply.request.dialect == "detokenize":
+        _expect("text", events[0]["prompt"], tokenizer.decode(asked["tokens"]))
+    else:
+        _check_completions(asked, events, turn.ids[: asked["max_tokens"]])
+    return {"events": len(events)}
+
+
+def _check_completions(asked, events, ids):
+    prompts, n = asked["prompt"] if isinstance(asked["prompt"], list) else [asked["prompt"]], asked.get("n", 1)
+    if "usage" not in events[-1]:
+        raise Failure(f"the reply ends without its usage: {str(events[-1])[:400]}")
+    texts, scored, usage = defaultdict(str), 0, events[-1]["usage"]
+    for part in (part for event in events for part in event["choices"]):
+        texts[part["index"]] += part["text"]
+        scored += len((part["logprobs"] or {}).get("tokens", ())) + len(part.get("prompt_logprobs", ()))
+    output = tokenizer.decode(token for token in ids if token < markers.FIRST_SPECIAL)
+    wanted = [prompt * bool(asked.get("echo")) + output for prompt in prompts for _ in range(n)]
+    _expect("texts", texts, dict(enumerate(wanted)))
+    of_prompts = usage["prompt_tokens"] * n * ("prompt_logprobs" in asked or ("echo" in asked and "logprobs" in asked))
+    _expect("scores", scored, of_prompts + usage["completion_tokens"] * ("logprobs" in asked))
 
 
 def _expect(what, got, wanted):

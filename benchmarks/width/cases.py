@@ -37,10 +37,10 @@ _long_stops = _kind(features.long_stop_strings, 1000, "tokens out", "token", 1)
 _long_stops_n = _kind(features.choices_with_long_stop_strings, 12, "choices", "choice", 1)
 _choices = _kind(features.choices, 2, "choices", "choice", 3)
 _prompt = _kind(features.prompt, 12_000, "tokens in", "token", 2)
+_short = _kind(features.prompt, 100, "tokens in", "token", 20)
 _history = _kind(features.history, 100, "calls", "call", 2)
 _tools = _kind(features.tools, 20, "tools", "tool", 5)
 _schema = _kind(features.schema, 100, "properties", "property", 2)
-_stored = _kind(features.prompt, 100, "tokens in", "token", 20)
 _chain = _kind(features.chain, 20, "turns", "turn", 1)
 _streams = _kind(features.streams, 100, "streams", "token", 1)
 _pooled = _kind(features.pooled, 1000, "tokens in", "token", 10)
@@ -59,6 +59,8 @@ _WHOLE = {"dialect": "responses", "stream": False}
 WORKLOADS = {
     **{f"output:{dialect}": _output(dialect=dialect) for dialect in (*_DIALECTS, "websocket")},
     **{f"output_whole:{dialect}": _output(dialect=dialect, stream=False) for dialect in _DIALECTS},
+    "output:completions": _output(dialect="completions"),
+    "output_whole:completions": _output(dialect="completions", stream=False),
     "output_chinese": _output(text=Texts.chinese),
     "output_code": _output(text=Texts.code),
     "output_json": _json_answer(),
@@ -75,6 +77,7 @@ WORKLOADS = {
     "logprobs:chat": _output(**_CHAT_SCORED),
     "logprobs_whole:chat": _output(**_CHAT_SCORED, stream=False),
     "logprobs:responses": _output(**_SCORED, dialect="responses", include=["message.output_text.logprobs"]),
+    "logprobs:completions": _output(size=500, dialect="completions", logprobs=5),
     "logprobs:sglang": _output(_SGLANG, **_CHAT_SCORED),
     "logprobs:sglang_cumulative": _output(_CUMULATIVE, **_CHAT_SCORED | {"size": 100}),
     "logprobs:llamacpp": _output(_LLAMA, **_CHAT_SCORED),
@@ -83,8 +86,14 @@ WORKLOADS = {
     "stop_strings_long": _long_stops(),
     "stop_strings_long_n": _long_stops_n(),
     "n": _choices(),
+    "n:completions": _choices(dialect="completions"),
     "n_whole": _choices(stream=False),
     **{f"prompt:{dialect}": _prompt(dialect=dialect) for dialect in (*_DIALECTS, "websocket")},
+    "prompt:completions": _prompt(dialect="completions"),
+    **{f"prompt:{route}": _prompt(dialect=route, stream=False) for route in ("tokenize", "detokenize")},
+    "prompt_logprobs": _prompt(size=1000, dialect="completions", stream=False, echo=True, logprobs=1, max_tokens=1),
+    "prompt_short:chat": _short(),
+    "prompt_short:completions": _short(dialect="completions"),
     "prompt_chinese": _prompt(text=Texts.chinese),
     "prompt_code": _prompt(text=Texts.code),
     "prompt:sglang": _prompt(_SGLANG),
@@ -100,9 +109,9 @@ WORKLOADS = {
     "schema": _schema(),
     "schema_new": _schema(is_new=True),
     "schema_new:llamacpp": _schema(_LLAMA, is_new=True),
-    "unstored": _stored(**_WHOLE),
-    "stored:sqlite": _stored(**_WHOLE, store=True),
-    "stored:postgresql": _stored(_POSTGRES, **_WHOLE, store=True),
+    "unstored": _short(**_WHOLE),
+    "stored:sqlite": _short(**_WHOLE, store=True),
+    "stored:postgresql": _short(_POSTGRES, **_WHOLE, store=True),
     "chain:sqlite": _chain(**_WHOLE, store=True),
     "chain:postgresql": _chain(_POSTGRES, **_WHOLE, store=True),
     "chain:websocket": _chain(dialect="websocket"),

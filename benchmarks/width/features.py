@@ -90,9 +90,9 @@ async def choices_with_long_stop_strings(run):
     return sample, run.size * run.requests
 
 
-async def choices(run, stream=True):
+async def choices(run, dialect="chat", stream=True):
     run.client.say(turns.story(200))
-    sample = await run.client.measure([request("chat", "Go on.", stream=stream, n=run.size)] * run.requests)
+    sample = await run.client.measure([request(dialect, "Go on.", stream=stream, n=run.size)] * run.requests)
     return sample, run.size * run.requests
 
 

@@ -68,5 +68,8 @@ def test_the_clients_lock_is_up_to_date():
 def test_the_installed_programs_are_the_locked_builds():
     locked = json.loads((ROOT / "requirements/tools.json").read_text()).get(str(rattler.Subdir.current()))
     for name, files in (locked or pytest.skip("this platform has no lock")).items():
+        # Only `make test-clients` installs it.
+        if name == "python" and not (ROOT / ".tools/python").exists():
+            continue
         records = [json.loads(file.read_text()) for file in (ROOT / ".tools" / name / "conda-meta").glob("*.json")]
         assert {record["sha256"] for record in records} == set(files.values()), name
