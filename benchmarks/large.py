@@ -97,7 +97,10 @@ WORKLOADS = {
     **{f"large_history:{dialect}": ("20,000 messages", _messages(dialect)) for dialect in DIALECTS},
     **{f"large_body:{dialect}": ("An image of 30 MB", _image(dialect)) for dialect in DIALECTS},
     **{f"large_tools:{dialect}": ("1,024 new tools", _tools(dialect)) for dialect in DIALECTS},
-    "large_prompts": ("1,024 prompts of 1,900 tokens, echoed", _raw("completions", bounds.RAW_CHOICES, 1900, echo=True)),
+    "large_prompts": (
+        "1,024 prompts of 1,900 tokens, echoed",
+        _raw("completions", bounds.RAW_CHOICES, 1900, echo=True),
+    ),
     "large_prompt_logprobs": (
         "A prompt of 19,000 tokens with 20 candidates each",
         _raw("completions", 1, 19_000, prompt_logprobs=bounds.TOP_LOGPROBS, max_tokens=1),

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, GatewayError, Unsupported
-from gateway.core.events import PromptLogprob, Usage
+from gateway.core.events import Usage
 from gateway.core.options import Sampling
 from gateway.core.stats import TurnStats
 from gateway.core.token_ids import PackedIds
@@ -19,6 +19,7 @@ from gateway.generation.failover import FailoverRunner, TokenRequest, Tokens
 from gateway.generation.grammars import Grammars
 from gateway.generation.raw_prompts import affinity
 from gateway.generation.raw_state import Piece, RawRequest, RawState
+from gateway.generation.score_table import ScoreTable
 from gateway.routing.catalog import Model
 from gateway.routing.route import Route
 
@@ -30,7 +31,7 @@ class RawPrompt(Struct, eq=False):
 
     ids: PackedIds
     # They are there from a choice's first piece on, if they were asked for. The first token has none.
-    scores: list[PromptLogprob | None] = []
+    scores: ScoreTable = field(default_factory=ScoreTable)
     route: Route | None = None
     scoring: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -142,13 +143,13 @@ class RawRunner:
             prompt.scores = await self._read_scores(tokens, prompt.ids.count)
         return state.feed(tokens) if keeps_token else None
 
-    async def _read_scores(self, tokens: Tokens, count: int) -> list[PromptLogprob | None]:
-        scores: list[PromptLogprob | None] = []
+    async def _read_scores(self, tokens: Tokens, count: int) -> ScoreTable:
+        scores = ScoreTable()
         rows, at_once = iter(tokens.prompt_logprobs), _SCORES_AT_ONCE // (1 + (self._request.prompt_logprobs or 0))
         try:
-            while some := list(islice(rows, at_once)):
-                scores += some
+            for _ in range(0, count + 1, at_once):
                 await self._context.let_others_run()
+                scores.extend(islice(rows, at_once))
         except (ValueError, LookupError) as error:
             raise EngineFailure("The engine's scores of the prompt are not in its format.") from error
         if len(scores) != count:

@@ -29,7 +29,7 @@ def real(scripted_gguf):
 
 
 def test_llama_index(real, run):
-    done = run(Path(ENVIRONMENT, "bin/python"), "-c", LLAMA_INDEX, f"{real.url}/v1", "Say: Hello")
+    done = run(Path(ENVIRONMENT, "bin/python"), "-c", LLAMA_INDEX, f"{real.url}/v1", "Hello")
     assert json.loads(done.stdout) == [" from a tiny model!"] * 2
 
 

@@ -65,7 +65,8 @@ class ChoiceWriter:
             choice.token_ids = Raw(sse.encode([token for piece in pieces for token in piece.ids]))
             choice.rebuilt_token_positions = [at for piece in pieces for at in piece.rebuilt] or UNSET
         if request.prompt_logprobs is not None:
-            choice.prompt_logprobs = LongArray(self._prompt.scores, partial(prompt_entry, request.prompt_logprobs))
+            entry = partial(prompt_entry, self._prompt.scores, request.prompt_logprobs)
+            choice.prompt_logprobs = LongArray(range(self._prompt.ids.count), entry)
         return choice
 
     async def echo_chunks(self) -> AsyncGenerator[Choice]:
@@ -84,11 +85,13 @@ class ChoiceWriter:
 
     async def _echo(self) -> AsyncGenerator[str]:
         """Gives the prompt's text in parts, and adds the scores of each."""
+        await self._context.let_others_run()
         ids, scores = self._prompt.ids.unpacked(), self._prompt.scores
         at_once = _SCORES_AT_ONCE // (1 + (self._request.logprobs or 0))
         for start, text in zip(range(0, len(ids), at_once), tokenizer.decode_in_slices(ids, at_once), strict=True):
             if self._columns:
-                self._columns.add(ids[start : start + at_once], scores[start : start + at_once], skips_markers=False)
+                some = ids[start : start + at_once]
+                self._columns.add(some, map(scores.row, range(start, start + len(some))), skips_markers=False)
             yield text
             await self._context.let_others_run()
 
