@@ -17,7 +17,8 @@ from gateway.turn.plan import Plan
 from gateway.turn.planner import Planner
 from gateway.turn.state import TurnState
 from gateway.turn.warming import prefixes
-from gateway.turn.warming.warmer import LEAST_TOKENS, NextPrompt, Warmer
+from gateway.turn.warming.sender import NextPrompt
+from gateway.turn.warming.warmer import LEAST_TOKENS, Warmer
 
 
 class CacheKeeper(Struct, frozen=True):
@@ -42,17 +43,22 @@ class CacheKeeper(Struct, frozen=True):
         caller, date = self.context.caller, self.conversation.date
         if self.date_store and date and dates.is_about_to_change(date):
             await dates.keep_date(date, self._next_history(state, results), self.date_store, caller.owner)
-        if self.warmer and backend and self._may_gain(finished) and self._can_predict(finished):
-            self.warmer.start(caller, backend, partial(self._next_prompt, state, results))
+        if self.warmer and backend and backend.current:
+            # vLLM keeps gpt-oss's sliding window only where a prompt ends, so what it wrote is never cached.
+            keeps_output = backend.current.caches_by_slot
+            if self._may_gain(finished, keeps_output) and self._can_predict(finished):
+                self.warmer.start(caller, backend, partial(self._next_prompt, state, results, keeps_output))
 
-    def _may_gain(self, finished: Finished) -> bool:
-        """Rules out most turns at no cost. An engine reads again the visible output, and after an answer its loop."""
+    def _may_gain(self, finished: Finished, keeps_output: bool) -> bool:
+        """Rules out most turns at no cost. An engine reads again what stays of a turn, and after an answer its loop."""
         usage = finished.usage
-        visible = usage.completion - usage.reasoning + usage.prompt - self.plan.prompt.count
-        if visible >= LEAST_TOKENS:
+        added = usage.completion + usage.prompt - self.plan.prompt.count
+        if keeps_output or not (finished.reason == "calls" or self.conversation.keep_reasoning):
+            added -= usage.reasoning
+        if added >= LEAST_TOKENS:
             return True
         ends_loop = finished.reason == "stop" and isinstance(_last_reply(self.conversation.items), Call)
-        return ends_loop and usage.prompt + visible >= LEAST_TOKENS
+        return ends_loop and usage.prompt + added >= LEAST_TOKENS
 
     def _can_predict(self, finished: Finished) -> bool:
         """Nobody knows which choice a client takes, or what it makes of a prefill or of a reply that was cut."""
@@ -82,7 +88,7 @@ class CacheKeeper(Struct, frozen=True):
             else:
                 yield AssistantText(message.text, is_preamble=message.kind is Kind.PREAMBLE)
 
-    async def _next_prompt(self, state: TurnState, results: Mapping[str, str]) -> NextPrompt:
+    async def _next_prompt(self, state: TurnState, results: Mapping[str, str], keeps_output: bool) -> NextPrompt:
         """Renders the next request with an empty new message, and cuts that off."""
         plan = self.plan
         awaited = [call.call_id for call in state.output.of_kind(Kind.CALL) if call.call_id not in results]
@@ -92,7 +98,8 @@ class CacheKeeper(Struct, frozen=True):
         context = RequestContext(self.context.caller)
         whole = (await self.planner.preview(context, conversation, plan.options, plan.context_length)).prompt
         ids = prefixes.head(whole, prefixes.history_end(whole))
-        return NextPrompt(ids, prefixes.shared_tokens(ids, PackedIds.join([plan.prompt, PackedIds.of(state.log.ids)])))
+        cached = PackedIds.join([plan.prompt, PackedIds.of(state.log.ids)]) if keeps_output else plan.prompt
+        return NextPrompt(ids, prefixes.shared_tokens(ids, cached))
 
 
 def _last_reply(items: Sequence[Item]) -> Call | AssistantText | None:

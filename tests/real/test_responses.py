@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from harness.gateway import Gateway
 from harness.harmony import tool
 from harness.real_engines import VLLM_ENV
@@ -31,11 +29,10 @@ def test_a_format_with_nested_models(scripted, stream):
     assert isinstance(create(scripted, stream, input="Report.", text_format=Report).output_parsed, Report)
 
 
-@pytest.mark.skipif(bool(VLLM_ENV), reason="only llama.cpp reports its cache token by token")
 def test_restored_reasoning_keeps_the_prefix_cache(scripted):
     # The scripted model writes its header in the guide's form.
     with Gateway("--backend", scripted.backend, "--call-header", "constrain") as gateway:
-        messages = [{"role": "user", "content": "Weather in Paris?"}]
+        messages = [{"role": "user", "content": "Weather in Paris?" + " Please." * 80}]
         first = gateway.post(messages=messages, tools=[tool()]).json()
         (made,) = first["choices"][0]["message"]["tool_calls"]
         messages += [
@@ -43,8 +40,12 @@ def test_restored_reasoning_keeps_the_prefix_cache(scripted):
             {"role": "tool", "tool_call_id": made["id"], "content": "sun"},
         ]
         cached = gateway.chat(messages=messages, tools=[tool()])["usage"]["prompt_tokens_details"]["cached_tokens"]
-    # The stop token was never fed to the model.
-    assert cached == first["usage"]["total_tokens"] - 1
+    if VLLM_ENV:
+        # It caches whole blocks, of 128 tokens on a CPU, and keeps the sliding window only where a prompt ended.
+        assert cached == (first["usage"]["prompt_tokens"] - 1) // 128 * 128 > 0
+    else:
+        # The stop token was never fed to the model.
+        assert cached == first["usage"]["total_tokens"] - 1
 
 
 def test_a_custom_tools_grammar_is_enforced(babbling):

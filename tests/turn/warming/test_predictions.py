@@ -13,6 +13,8 @@ PREAMBLE = f"<|channel|>commentary<|message|>Looking.{NEXT}"
 CALL = call("get_weather", ARGUMENTS)
 TURNS = {
     "call": THOUGHT + CALL,
+    "long reasoning": f"<|channel|>analysis<|message|>{' '.join(map(str, range(150)))}{NEXT}"
+    + call("get_weather", "{}"),
     "two preambles": THOUGHT + PREAMBLE + PREAMBLE + CALL,
     "parallel calls": THOUGHT + call("get_weather", '{"city":"Oslo"}', NEXT) + CALL,
     "answer": answer(LONG),
@@ -43,12 +45,8 @@ def warmed_and_next(gateway, engine, client, output):
     return engine.prompt(1), engine.prompt(2).removeprefix(engine.prompt(1))
 
 
-def is_already_cached(client, turn):
-    """Where the next prompt holds the model's own ids, there is nothing to warm."""
-    return (client, "answer" in turn) in (("chat, replayed", False), ("responses, all reasoning", True))
-
-
-@pytest.mark.parametrize(("client", "turn"), [(c, t) for c in CLIENTS for t in TURNS if not is_already_cached(c, t)])
+@pytest.mark.parametrize("turn", TURNS)
+@pytest.mark.parametrize("client", CLIENTS)
 def test_only_the_new_message_is_left_to_read(warming_gateway, own_engine, client, turn):
     _, rest = warmed_and_next(warming_gateway, own_engine, CLIENTS[client](warming_gateway), TURNS[turn])
     assert rest.startswith("user<|message|>And now?" if "answer" in turn else "functions.get_weather to=assistant")

@@ -43,10 +43,11 @@ def settle():
 def test_it_comes_last_has_the_tenants_salt_and_counts_in_no_usage():
     with serving("--api-key", "one", "--api-key", "two") as (engine, gateway):
         gateway.http.headers["authorization"] = "Bearer one"
-        engine.say(LONG)
+        engine.say(LONG, Say(SHORT, cached=64))
         usage = gateway.chat()["usage"]
-        assert 300 < wait_for(lambda: tokens(gateway, "warmed")) < 310
+        warmed = wait_for(lambda: tokens(gateway, "warmed"))
         turn, warming = engine.requests
+        assert warmed == len(warming["prompt"]) - 64
         assert (warming["cache_salt"], warming["priority"]) == (turn["cache_salt"], 2**31 - 1)
         assert gateway.metric("tokens_total", kind="input") == usage["prompt_tokens"]
         assert gateway.metric("engine_requests_total") == 1
@@ -73,9 +74,8 @@ def test_it_goes_to_the_engine_that_had_the_turn():
             f"{TEXT}<|return|>",
             {"messages": [*HELLO, {"role": "assistant", "content": "So"}], "continue_final_message": True},
         ),
-        (f"{TEXT}end<|return|>", {"reasoning_effort": "none"}),
     ],
-    ids=["short", "several choices", "cut", "prefill", "already cached"],
+    ids=["short", "several choices", "cut", "prefill"],
 )
 def test_turns_that_are_not_warmed(warming_gateway, own_engine, output, fields):
     own_engine.say(output)
@@ -104,11 +104,19 @@ def test_a_failure_is_not_held_against_the_engine():
         assert gateway.metric("engine_up") == 2 and "is out" not in gateway.log() and not tokens(gateway, "warmed")
 
 
+def test_what_llama_server_has_written_itself_is_not_warmed():
+    with serving(kind="llamacpp") as (engine, gateway):
+        engine.say(f"{TEXT}end<|return|>")
+        gateway.chat(reasoning_effort="none")
+        settle()
+        assert len(engine.requests) == 1
+
+
 def test_llama_server_reads_a_long_prompt_in_steps():
     with serving(kind="llamacpp") as (engine, gateway):
         engine.say(answer(TEXT * 4))
         gateway.chat()
-        wait_for(lambda: tokens(gateway, "warmed") > 1200)
+        wait_for(lambda: len(warmings(engine)) == 3)
         first, second, last = (body["prompt"] for body in warmings(engine))
         assert len(second) - len(first) == 512 and last[: len(second)] == second
 
