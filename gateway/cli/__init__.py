@@ -11,6 +11,7 @@ from gateway.core.errors import StartError
 _COMMANDS = {
     "serve": "Run the gateway.",
     "backup": "Copy the store and its secret, also while the gateway runs.",
+    "batch": "Run a file of requests as a batch, and save the results.",
     "check": "Check the settings, and start nothing.",
     "connect": "Print a coding agent's config.",
     "doctor": "Check an engine.",

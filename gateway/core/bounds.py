@@ -32,3 +32,7 @@ IDENTITY_CHARS = 8000
 # Of Completions: its prompts times `n`, and the log probabilities of one prompt and of all of them.
 RAW_CHOICES = 1024
 SCORES_OF_PROMPT, PROMPT_SCORES = 400_000, 1_000_000
+FILE_BYTES = 200 * 2**20
+BATCH_LINES = 50_000
+# Unfinished ones, of one owner.
+OPEN_BATCHES = 1000

@@ -108,6 +108,11 @@ class PreviousResponseNotFound(NotFound):
         super().__init__(message, param="previous_response_id")
 
 
+class Conflict(GatewayError):
+    status = 409
+    code = "conflict"
+
+
 class RateLimited(GatewayError):
     status = 429
     code = "rate_limit_exceeded"

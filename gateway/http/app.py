@@ -13,8 +13,19 @@ from starlette.types import ASGIApp
 from gateway.api.body import RequestModel
 from gateway.api.inspector.dialects import AnyRequest
 from gateway.http.middleware import RequestContextMiddleware
-from gateway.http.routes import conversations, generation, inspector, models, probes, responses, tokenizer
+from gateway.http.routes import (
+    batches,
+    conversations,
+    files,
+    generation,
+    inspector,
+    models,
+    probes,
+    responses,
+    tokenizer,
+)
 from gateway.http.runtime import Runtime
+from gateway.jobs.batches import RunningBatches
 from gateway.jobs.responses import RunningResponses
 from gateway.limits.admission import Admission
 from gateway.store.store import Store
@@ -48,6 +59,7 @@ def create_app(
     runtime: Callable[[], Runtime],
     store: Store,
     running: RunningResponses,
+    running_batches: RunningBatches,
     admission: Admission,
     observer: Observer,
     cors_origins: Sequence[str],
@@ -60,11 +72,19 @@ def create_app(
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.bodies = [*(dialect.request_type for dialect in dialects), AnyRequest, *conversations.BODIES, *tokenizer.BODIES]
+    app.bodies = [
+        *(dialect.request_type for dialect in dialects),
+        AnyRequest,
+        *conversations.BODIES,
+        *tokenizer.BODIES,
+        *batches.BODIES,
+    ]
     # Routes are tried in order, and these get nearly all requests.
     app.router.routes[:0] = generation.routes(dialects)
     app.include_router(responses.routes(store.responses, running, admission, observer, runtime))
     app.include_router(conversations.routes(store))
+    app.include_router(files.routes(store.files))
+    app.include_router(batches.routes(store.batches, running_batches))
     app.include_router(inspector.routes(store.captures))
     app.include_router(tokenizer.routes())
     app.include_router(models.routes())

@@ -32,7 +32,7 @@ class Authenticator:
             return _NOBODY
         if self._keys:
             if caller := self._holder(headers) or (_NOBODY if path in _PAGES else None):
-                if caller.expires_at is not None and caller.expires_at <= time.time():
+                if _has_expired(caller):
                     raise Unauthorized("The API key has expired.")
                 return caller
             raise Unauthorized(
@@ -47,6 +47,13 @@ class Authenticator:
             raise Forbidden("Without an API key the gateway refuses requests from another Origin. See --cors-origin.")
         return self._anyone
 
+    def caller_named(self, owner: str, name: str) -> Caller | None:
+        """For work that a key has left behind. Returns None if the key has since been revoked or has expired."""
+        if not self._keys:
+            return None if owner or name else self._anyone
+        caller = self._keys.named(owner, name)
+        return None if caller is None or _has_expired(caller) else caller
+
     def end_user(self, headers: dict[bytes, bytes]) -> str | None:
         """Returns what the header that the operator has named says."""
         return headers.get(self._user_header, b"").decode(errors="replace").strip() if self._user_header else None
@@ -55,6 +62,10 @@ class Authenticator:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         bearer = self._keys.holder(key.strip()) if scheme.lower() == b"bearer" else None
         return bearer or self._keys.holder(headers.get(b"x-api-key", b"").strip())
+
+
+def _has_expired(caller: Caller) -> bool:
+    return caller.expires_at is not None and caller.expires_at <= time.time()
 
 
 @functools.lru_cache(maxsize=16)

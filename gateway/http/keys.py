@@ -51,9 +51,13 @@ class Keys:
                 may_use_completions=not key.deny_completions,
             )
             self._callers |= dict.fromkeys(key.digests, caller)
+        self._by_name = {(caller.owner, caller.name): caller for caller in self._callers.values()}
 
     def __bool__(self) -> bool:
         return bool(self._callers)
+
+    def named(self, owner: str, name: str) -> Caller | None:
+        return self._by_name.get((owner, name))
 
     def holder(self, key: bytes) -> Caller | None:
         return self._callers.get(digest_of(key))

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from gateway.config import Settings
+from gateway.core import bounds
 from gateway.core.caller import Caller, KeyLimits
 from gateway.core.context import RequestContext
 from gateway.core.counters import SharedCounters
-from gateway.core.errors import InvalidRequest, ShuttingDown
+from gateway.core.errors import InvalidRequest, QueueFull, ShuttingDown
 from gateway.engines.batching import LoadGauge
 from gateway.engines.timeouts import Clock
 from gateway.limits.budget import MonthlyBudgets
@@ -96,7 +97,7 @@ class Admission:
     async def admit(self, context: RequestContext, slots: int, engines: Engines | None = None) -> TokenAccount:
         """What the request takes is among its resources, and so is given back when it ends.
 
-        A background request waits, however long, until there is spare capacity and its key's limits have room.
+        A background request waits until there is spare capacity and its key's limits have room.
         """
         if slots > self.slots:
             raise InvalidRequest(f"This gateway runs at most {self.slots} replies at once.", param="n")
@@ -122,13 +123,19 @@ class Admission:
 
     async def _wait_for_spare_capacity(self, engines: Engines, slots: int, quota: Quota | None) -> None:
         """Those who wait for one model take turns. One whose key is at its limits does not hold the others up."""
+        deadline = self._clock() + bounds.QUEUE_SECONDS
         while quota and not quota.uses_less_than(BACKGROUND_SHARE):
-            await self._next_release()
+            await self._next_release(deadline)
         async with self._background_turns[engines.name]:
             while not self.has_spare_capacity(engines, slots):
-                await self._next_release()
+                await self._next_release(deadline)
 
-    async def _next_release(self) -> None:
+    async def _next_release(self, deadline: float) -> None:
+        """The wait is bounded, since a reload may have replaced the engines. The caller asks again at once."""
+        if self._clock() >= deadline:
+            error = QueueFull("The gateway has no capacity to spare.")
+            error.retry_after = 0
+            raise error
         self._has_released.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_SECONDS):

@@ -9,6 +9,8 @@ import time
 from collections.abc import Sequence
 
 from gateway.http.app import create_app
+from gateway.http.batch_lines import BatchLines
+from gateway.jobs.batches import RunningBatches
 from gateway.server.http_server import HttpServer
 from gateway.server.listener import Listener
 from gateway.server.memory import return_freed_memory
@@ -114,7 +116,9 @@ async def work(services: Services, listener: Listener, beside: Sequence[Job] = (
             services.metrics, [store.usage.add, store.captures.add], quiet=settings.quiet, traces=services.traces
         )
         stack.callback(observer.close)
-        app = create_app(services.runtime, store, services.running, services.admission, observer, settings.cors_origin)
+        admission, lines = services.admission, BatchLines(services.runtime, observer)
+        batches = RunningBatches(store.batches, store.files, lines, lambda: admission.is_draining)
+        app = create_app(services.runtime, store, services.running, batches, admission, observer, settings.cors_origin)
         worker = _Worker(services, listener, HttpServer(app, services.settings))
         await worker.start()
         jobs = [
@@ -122,6 +126,7 @@ async def work(services: Services, listener: Listener, beside: Sequence[Job] = (
             services.fleet.watch(),
             store.maintain(),
             services.running.maintain(),
+            batches.maintain(),
             return_freed_memory(),
         ]
         tasks = [asyncio.create_task(job) for job in (*(job() for job in beside), *jobs)]

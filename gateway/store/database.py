@@ -37,9 +37,9 @@ _READERS = 8
 _POSTGRES_DEADLOCK = "40P01"
 
 
-async def retry_during_outage(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_during_outage(attempt: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
     """Sits out a restart of the database. An attempt that failed may have been committed all the same."""
-    deadline = time.monotonic() + OUTAGE_SECONDS
+    deadline = time.monotonic() + (seconds or OUTAGE_SECONDS)
     while True:
         try:
             return await attempt()

@@ -10,12 +10,14 @@ import platformdirs
 
 from gateway.config import Settings
 from gateway.core.errors import StoreUnavailable
+from gateway.store.batches import Batches
 from gateway.store.calls import CallStore
 from gateway.store.captures import Captures
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
 from gateway.store.encryption import Cipher, secret_in
 from gateway.store.events import Events
+from gateway.store.files import Files
 from gateway.store.responses import Responses
 from gateway.store.retention import purge
 from gateway.store.usage import UsageRecord, purge_writers
@@ -43,6 +45,8 @@ class Store:
         self.conversations = Conversations(self.database, self.cipher, conversation_retention)
         self.responses = Responses(self.database, self.cipher, self.conversations, self.calls, retention)
         self.events = Events(self.database)
+        self.files = Files(self.database, retention)
+        self.batches = Batches(self.database, self.files, retention)
         self.usage = UsageRecord(self.database, lambda: count_failures("usage_delayed", 1))
         self.captures = Captures(
             self.database, self.cipher, capture_retention, lambda: count_failures("capture_dropped", 1)
@@ -55,6 +59,8 @@ class Store:
     async def purge(self) -> None:
         await purge(self.database, self.conversations.expired())
         await self.captures.purge()
+        await self.batches.purge()
+        await self.files.purge()
         await self.database.write(purge_writers)
 
     async def maintain(self) -> None:

@@ -16,7 +16,7 @@ from sqlalchemy import (
 )
 
 # The revision of the last migration.
-FORMAT = "0003"
+FORMAT = "0004"
 
 metadata = MetaData()
 
@@ -134,4 +134,44 @@ captures = Table(
     Column("key", Text, nullable=False),
     Column("ciphertext", LargeBinary, nullable=False),
     Column("expires_at", Double, nullable=False, index=True),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False, index=True),
+    Column("filename", Text, nullable=False),
+    Column("purpose", Text, nullable=False),
+    # Null until the upload is whole.
+    Column("size", BigInteger),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+)
+
+# Positions may have gaps. The results of a batch have parts before they have a row in `files`.
+file_parts = Table(
+    "file_parts",
+    metadata,
+    Column("file_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False, index=True),
+    Column("key", Text, nullable=False),
+    Column("input_file_id", Text, nullable=False, index=True),
+    Column("status", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    # When its time to run is up and, once it has ended, when it is purged.
+    Column("expires_at", Double, nullable=False),
+    Column("lease_token", Text),
+    # Null once it has ended.
+    Column("lease_until", Double, index=True),
+    Column("body", LargeBinary, nullable=False),
+    Column("progress", LargeBinary, nullable=False),
 )

@@ -1,9 +1,14 @@
-"""The query parameters of a paged list."""
+"""The query parameters of a paged list, and its reply."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
+import msgspec
 from fastapi import Depends, Query
+from starlette.responses import Response
 
+from gateway.api.responses.input.items import listing
+from gateway.http.replies import json_response
 from gateway.store.items import PageRequest
 
 
@@ -14,3 +19,7 @@ async def _page(
 
 
 Page = Annotated[PageRequest, Depends(_page)]
+
+
+def list_response(entries: Sequence[msgspec.Struct], has_more: bool) -> Response:
+    return json_response(listing(msgspec.to_builtins(entries), has_more))
