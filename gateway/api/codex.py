@@ -34,7 +34,7 @@ def catalog_entry(model: Model) -> Json:
         "description": "Served by Harmony Gateway.",
         "base_instructions": _INSTRUCTIONS,
         "context_window": model.context_length,
-        "default_reasoning_level": "medium",
+        "default_reasoning_level": "low" if model.effort == "none" else model.effort or "medium",
         "supported_reasoning_levels": [{"effort": effort, "description": text} for effort, text in _EFFORTS.items()],
         "input_modalities": ["text"],
         "shell_type": "unified_exec",

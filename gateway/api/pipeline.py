@@ -77,16 +77,20 @@ class Pipeline:
             # Mixed with the tenant's, or a caller could name another tenant's part of a cache.
             salt = hashlib.sha256(f"{context.caller.salt} {request.cache_salt}".encode()).hexdigest()
             context.caller = replace(context.caller, salt=salt)
+        model = await self._find_model(context, request.model)
         if isinstance(lowered, Lowered):
             # These mean the same in every conversation.
+            stated = with_stated_effort(lowered.conversation)
             lowered = replace(
                 lowered,
-                conversation=replace(with_stated_effort(lowered.conversation), model_identity=request.model_identity),
+                conversation=replace(
+                    stated, effort=stated.effort or model.effort, model_identity=request.model_identity
+                ),
                 options=replace(lowered.options, stop_reasoning_loops=request.stop_reasoning_loops),
             )
         if context.is_background:
             lowered = _in_background(lowered)
-        return lowered, await self._find_model(context, request.model)
+        return lowered, model
 
 
 def _in_background(lowered: Lowered[ReplyT] | LoweredRaw[ReplyT]) -> Lowered[ReplyT] | LoweredRaw[ReplyT]:

@@ -12,6 +12,7 @@ from gateway.config.tables import EngineSettings, KeySettings, McpName, McpSetti
 from gateway.config.values import (
     Certificates,
     Count,
+    DefaultEffort,
     Duration,
     EngineKind,
     EngineUrl,
@@ -28,7 +29,9 @@ from gateway.config.values import (
 from gateway.core.caller import CaptureMode
 
 ENV_PREFIX = "HARMONY_GATEWAY_"
-NAME_AN_ENGINE = "give exactly one of --backend URL, --model FILE_OR_REPO, --demo and [models.NAME]"
+NAME_AN_ENGINE = (
+    "give exactly one of --backend URL, --model FILE_OR_REPO and --demo, or a [models.NAME] table with backend"
+)
 
 
 class Settings(BaseSettings):
@@ -116,7 +119,7 @@ class Settings(BaseSettings):
     """Date to show the model, in place of today's."""
     warm_prompts: bool = True
     """After a turn, have the engine read the conversation's next prompt ahead, if it has capacity to spare."""
-    reasoning_effort: Literal["none", "low", "medium", "high"] = "medium"
+    reasoning_effort: DefaultEffort = "medium"
     """Effort for requests that name none."""
     reasoning_budget: Annotated[Number, Field(ge=0)] | None = None
     """Reasoning tokens after which the model must act or answer, for requests that name no budget."""
@@ -144,6 +147,10 @@ class Settings(BaseSettings):
     def has_keys(self) -> bool:
         return bool(self.api_key or self.keys)
 
+    @property
+    def models_with_engines(self) -> dict[str, ModelSettings]:
+        return {name: model for name, model in self.models.items() if model.backend}
+
     def engine_at(self, url: str, *overrides: ModelSettings | EngineSettings) -> EngineSettings:
         """What an engine's own entry leaves out comes from its model's table, or else from the general settings."""
         values = {name: value for source in (self, *overrides) for name, value in source if value is not None}
@@ -156,7 +163,9 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        sources = [name for name in ("backend", "model", "demo", "models") if getattr(self, name)]
+        sources = [name for name in ("backend", "model", "demo") if getattr(self, name)]
+        # Compose and Kubernetes always set `backend`, so tables may bring more engines beside it.
+        sources += ["models"] * bool(self.models_with_engines and not self.backend)
         if len(sources) > 1:
             raise ValueError(f"{NAME_AN_ENGINE} (got {' and '.join(sources)})")
         if not (self.on_loopback or self.has_keys or self.allow_no_key):
@@ -167,7 +176,7 @@ class Settings(BaseSettings):
             raise ValueError("cors_origin * lets every web page in, so give --api-key KEY, or name the origins")
         if self.ssl_keyfile and not self.ssl_certfile:
             raise ValueError("ssl_keyfile needs ssl_certfile")
-        if self.models and self.model_name:
+        if self.model_name and self.models_with_engines and not self.backend:
             raise ValueError("model_name does not apply to [models.NAME] tables, which have their names")
         if self.demo:
             for name in {"engine", "engine_version", "tool_grammar"} & self.model_fields_set:
@@ -188,12 +197,15 @@ class Settings(BaseSettings):
         names = [each for name, model in self.models.items() for each in (name, *model.aliases)]
         for name in _repeated(names):
             raise ValueError(f"two models are named {name}")
+        if self.model_name in self.models_with_engines:
+            raise ValueError(f"two models are named {self.model_name}")
         digests = [digest for key in self.keys.values() for digest in set(key.digests)]
         if _repeated([*digests, *{digest_of(key.encode()) for key in self.api_key}]):
             raise ValueError("one key is given under two names, or both as api_key and under a name")
         for name, key in self.keys.items():
             unknown = [model for model in key.models or () if short_name(model) not in map(short_name, names)]
-            for model in unknown if self.models else ():
+            # Beside `backend`, the engines may list more models than the tables do.
+            for model in unknown if self.models_with_engines and not self.backend else ():
                 raise ValueError(f"keys.{name}.models names {model}, but the models are {', '.join(names)}")
             for server in set(key.mcp or ()) - set(self.mcp):
                 raise ValueError(f"keys.{name}.mcp names {server}, but there is no table [mcp.{server}]")

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from gateway.config.values import (
     Certificates,
     Count,
+    DefaultEffort,
     Duration,
     EngineKind,
     EngineUrl,
@@ -50,10 +51,18 @@ def _as_table(engine: Any) -> Any:
 
 
 class ModelSettings(_EngineOptions):
-    """A `[models.NAME]` table lists a model's engines, and the options that they share."""
+    """A `[models.NAME]` table gives a model aliases and defaults. With `backend`, it also lists its engines."""
 
-    backend: Annotated[Several[Annotated[EngineSettings, BeforeValidator(_as_table)]], Field(min_length=1)]
+    backend: Annotated[Several[Annotated[EngineSettings, BeforeValidator(_as_table)]], Field(min_length=1)] = []
+    # A `*` in one stands for any text.
     aliases: Several[Name] = []
+    reasoning_effort: DefaultEffort | None = None
+
+    @model_validator(mode="after")
+    def _check_engine_options(self) -> Self:
+        for name in () if self.backend else sorted(self.model_fields_set & set(_EngineOptions.model_fields)):
+            raise ValueError(f"{name} is about the table's own engines, so it needs backend beside it")
+        return self
 
 
 def digest_of(key: bytes) -> str:

@@ -81,6 +81,8 @@ class ModelCard(Struct, frozen=True):
     parent: str | None = None
     max_model_len: int | None = None
     meta: ModelMeta | None = None
+    # Where llama.cpp lists a model's other names. The other engines give each name a card.
+    aliases: tuple[str, ...] | None = None
 
 
 class Description(Struct, frozen=True):
@@ -98,6 +100,12 @@ class Description(Struct, frozen=True):
     # vLLM's route for tokens in and tokens out is on.
     has_token_route: bool = False
     is_lora: bool = False
+    # The data-parallel ranks, if a request can choose among several. None if only `find_ranks` can tell.
+    ranks: tuple[int, ...] | None = ()
+    # The one of them that this adapter's requests go to. With none, the engine chooses.
+    rank: int | None = None
+    # The size of a KV cache that all replies share, where they fail if they outgrow it together.
+    cache_tokens: int | None = None
     # What a priority is multiplied by, for an engine that schedules by it only if it was started so.
     priority_sign: int | None = None
     # The engine was too slow to say all of it.
@@ -124,6 +132,8 @@ class Engine(ABC):
     caches_by_slot: ClassVar[bool] = False
     # The field of the body for a request's id, where the engine does not read the header.
     id_field: ClassVar[str | None] = None
+    # The header that picks a data-parallel rank, where the body does not.
+    rank_header: ClassVar[str | None] = None
     # For the doctor's advice.
     context_flag: ClassVar[str]
     cache_advice: ClassVar[str]
@@ -141,6 +151,11 @@ class Engine(ABC):
     @abstractmethod
     async def describe(cls, transport: Transport, card: ModelCard) -> Description:
         """Raises `other_family` unless the model has gpt-oss's vocabulary."""
+
+    @classmethod
+    async def find_ranks(cls, transport: Transport, card: ModelCard) -> tuple[int, ...] | None:
+        """Returns the data-parallel ranks of an engine that does not describe them, or None if no answer came."""
+        return ()
 
     @abstractmethod
     def grammar_format(self) -> GrammarFormat | None:
@@ -168,6 +183,8 @@ class Engine(ABC):
                 body[self.id_field] = headers["x-request-id"]
         if generation.traceparent:
             headers["traceparent"] = generation.traceparent
+        if self.rank_header and self.description.rank is not None:
+            headers[self.rank_header] = str(self.description.rank)
         exchange = self._transport.post(self.path_for(generation), body, headers)
         reply = Reply(exchange, generation.prompt.count, generation.may_move)
         is_streamed = generation.prompt_logprobs is None

@@ -86,12 +86,14 @@ class LlamaCpp(Engine):
         props = await transport.ask("/props") or {}
         context_length = meta.n_ctx or props.get("default_generation_settings", {}).get("n_ctx")
         slots = msgspec.convert(props.get("total_slots"), int | None)
-        return Description(card.id, context_length, props.get("build_info"), slots)
+        return Description(card.id, context_length, props.get("build_info"), slots, cache_tokens=context_length)
 
     @cached_property
     def _kv_budget(self) -> KvBudget:
-        name = f"{self._transport.url} with {self.description.slots} slots of {self.context_length}"
-        return KvBudget(self._counters, name, self.context_length)
+        """All names of the engine's model share it, whatever context length each is given."""
+        capacity = self.description.cache_tokens or self.context_length
+        name = f"{self._transport.name} with {self.description.slots} slots of {capacity}"
+        return KvBudget(self._counters, name, capacity)
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Slots may share one KV cache (the default), and nothing says so until they first overflow it together."""

@@ -88,14 +88,13 @@ class Sglang(Engine):
         spelled = await transport.ask("/detokenize", {"tokens": [START], "skip_special_tokens": False}) or {}
         if spelled.get("text", spelling(START)) != spelling(START):
             raise other_family(card)
-        is_lora = card.parent is not None
         # This route waits for the scheduler, which may be busy.
         info = await transport.ask_optional("/server_info")
         if info == {}:
             info = await transport.ask_optional("/get_server_info")
         if info is None:
             length = card.max_model_len and card.max_model_len - _SPARE_TOKENS
-            return Description(card.id, length, is_lora=is_lora, is_partial=True)
+            return Description(card.id, length, is_partial=True)
         # The KV cache may hold less than the model's context.
         lengths = [card.max_model_len and card.max_model_len - _draft_tokens(info), info.get("max_req_input_len")]
         advice = [_CUMULATIVE] * (info.get("incremental_streaming_output") is False)
@@ -106,7 +105,7 @@ class Sglang(Engine):
             length,
             info.get("version"),
             advice=" ".join(advice),
-            is_lora=is_lora,
+            ranks=_ranks(info),
             priority_sign=_priority_sign(info),
         )
 
@@ -138,6 +137,9 @@ class Sglang(Engine):
             raise Unsupported("'priority' needs SGLang to run with --enable-priority-scheduling.", param="priority")
         if self.description.is_lora:
             body["lora_path"] = self.description.model
+        if self.description.rank is not None:
+            # Early releases ignore this. They read `data_parallel_rank`, but crash if that is out of range.
+            body["routed_dp_rank"] = self.description.rank
         if generation.cache_salt:
             # Older releases know only the second name, and ignore the first.
             body |= {"cache_salt": generation.cache_salt, "extra_key": generation.cache_salt}
@@ -153,6 +155,12 @@ class Sglang(Engine):
 
 
 ADAPTER = Sglang
+
+
+def _ranks(info: dict[str, Any]) -> tuple[int, ...]:
+    """Under elastic expert parallelism a rank may be inactive, and a request for it raises in SGLang's controller."""
+    count = len(info.get("internal_states") or ())
+    return tuple(range(count)) if count > 1 and not info.get("elastic_ep_backend") else ()
 
 
 def _priority_sign(info: dict[str, Any]) -> int | None:

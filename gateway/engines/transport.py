@@ -32,6 +32,7 @@ class Transport:
     ) -> None:
         """With an `address` it connects there, and still names the URL's host in `Host` and in TLS."""
         self.url = url
+        self.name = f"{url} ({address})" if address else url
         self._address = address
         self._timeouts = timeouts
         self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
@@ -76,6 +77,14 @@ class Transport:
         except GatewayError:
             return None
         return (as_object(raw) or {}) if reply.status == expected else {}
+
+    async def ask_for_error(self, path: str, body: dict[str, Any], headers: dict[str, str]) -> GatewayError | None:
+        """Sends a request that is meant to be refused, and returns the refusal. It is None if no answer came."""
+        try:
+            async with self._exchange(path, body, self._headers | headers, self._timeouts.optional_answer) as reply:
+                return await reply.error()
+        except GatewayError:
+            return None
 
     def _exchange(
         self, path: str, body: dict[str, Any] | None, headers: dict[str, str], read_timeout: float | None

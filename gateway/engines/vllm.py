@@ -2,12 +2,12 @@
 
 import re
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.core.errors import EngineFailure
+from gateway.core.errors import EngineBusy, EngineFailure
 from gateway.core.events import Logprob, PromptLogprob
 from gateway.engines.base import (
     Batch,
@@ -24,7 +24,7 @@ from gateway.engines.base import (
     stop_ids,
     with_rank,
 )
-from gateway.engines.errors import error_from
+from gateway.engines.errors import UnknownRank, error_from
 from gateway.engines.transport import Transport
 from gateway.harmony.markers import START, spelling
 
@@ -43,6 +43,7 @@ _SPEED_ADVICE = (
     "vLLM 0.36 or later spends less CPU on each request if it is started with VLLM_USE_RUST_FRONTEND=auto and "
     "--enable-scale-out."
 )
+_NO_SUCH_RANK = 65535
 _LONG_FRAME = 4096
 # Inside a string these quotes would be escaped.
 _ECHO = re.compile(rb'"prompt_token_ids": ?\[')
@@ -107,6 +108,7 @@ class Vllm(Engine):
 
     kind = "vllm"
     path = "/v1/completions"
+    rank_header: ClassVar[str] = "x-data-parallel-rank"
     context_flag = "--max-model-len"
     cache_advice = "Start vLLM with --enable-prompt-tokens-details, and without --no-enable-prefix-caching."
 
@@ -126,12 +128,27 @@ class Vllm(Engine):
         is_on = "token_ids" in str(refusal)
         advice = "" if is_on else _SPEED_ADVICE
         return Description(
-            card.id, card.max_model_len, version, speed_advice=advice, has_token_route=is_on, is_partial=is_partial
+            card.id,
+            card.max_model_len,
+            version,
+            ranks=None,
+            speed_advice=advice,
+            has_token_route=is_on,
+            is_partial=is_partial,
         )
 
     def path_for(self, generation: Generation) -> str:
         # The route for tokens can't parse the keys of `logit_bias`.
         return _TOKEN_ROUTE if self.description.has_token_route and not generation.sampling.logit_bias else self.path
+
+    @classmethod
+    async def find_ranks(cls, transport: Transport, card: ModelCard) -> tuple[int, ...] | None:
+        """vLLM names its ranks only when it refuses one. A release that ignores the header generates one token."""
+        body = {"model": card.id, "prompt": [START], "max_tokens": 1}
+        refusal = await transport.ask_for_error(cls.path, body, {cls.rank_header: str(_NO_SUCH_RANK)})
+        if refusal is None or isinstance(refusal, EngineBusy):
+            return None
+        return refusal.ranks if isinstance(refusal, UnknownRank) and len(refusal.ranks) > 1 else ()
 
     def grammar_format(self) -> GrammarFormat | None:
         release = self.release()

@@ -5,8 +5,9 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from gateway.config import Settings
 from gateway.config.tables import EngineSettings
@@ -17,13 +18,16 @@ from gateway.engines.timeouts import Clock, Timeouts
 from gateway.routing.addresses import addresses_of
 from gateway.routing.backend import Backend, any_answers
 from gateway.routing.pool import Pool, pool_named
+from gateway.routing.pooling import Source, pools_of
+from gateway.routing.prefixes import PrefixIndex
 from gateway.routing.quarantine import Quarantine
+from gateway.routing.server import EngineServer
 
 log = logging.getLogger(__name__)
 
 
-# An engine's model name, its settings as JSON, its address if its name has several, and its timeouts.
-_Identity = tuple[str | None, str, str, Timeouts]
+# A server's settings as JSON, its address if its name has several, and its timeouts.
+_Identity = tuple[str, str, Timeouts]
 
 
 class Fleet:
@@ -49,7 +53,14 @@ class Fleet:
         self._load_gauge = load_gauge or LoadGauge()
         self._given_timeouts = timeouts
         self._clock = clock
-        self._known: dict[_Identity, Backend] = {}
+        self._known: dict[_Identity, EngineServer] = {}
+        # For each rank of each server, the model that the settings ask of it.
+        self.backends: list[Backend] = []
+        # No other model may answer for one of these after it has gone.
+        self.ever_listed: set[str] = set()
+        self._adapters: set[str] = set()
+        self._prefixes = PrefixIndex()
+        self._warnings: dict[str, None] = {}
         # By URL, for the names that have ever had more than one.
         self._addresses: dict[str, list[str]] = {}
         self._held: Counter[Pool] = Counter()
@@ -63,8 +74,8 @@ class Fleet:
         self._tenants_are_apart = tenants_are_apart
         self._timeouts = timeouts = self._given_timeouts or Timeouts(stall=settings.stall_seconds)
         quarantine = Quarantine(self._counters, timeouts, self._clock)
-        self._new_pool = partial(Pool, quarantine=quarantine, timeouts=timeouts, clock=self._clock)
-        self._make_pools()
+        self._template = Pool("", [], quarantine=quarantine, timeouts=timeouts, clock=self._clock)
+        self._find_sources()
         self._has_new_settings.set()
 
     @contextlib.contextmanager
@@ -79,25 +90,20 @@ class Fleet:
                 del self._held[pool]
 
     def pools(self) -> list[Pool]:
-        """Where the settings name no model, engines are pooled by the full name that they report, once they have."""
-        if self._named:
-            return self._named
-        by_name: dict[str, list[Backend]] = {}
-        for backend in self.backends:
-            if backend.last_seen:
-                by_name.setdefault(backend.last_seen.description.model, []).append(backend)
-        return [self._new_pool(name, backends, is_discovered=True) for name, backends in by_name.items()]
+        """One that the settings do not name is there from when an engine has first listed its model."""
+        return self._pools
 
-    async def discover(self) -> GatewayError | None:
-        """Asks the engines that have never answered. Returns why one of them still has not."""
-        checks = [backend.check() for backend in self.backends if not backend.last_seen]
+    async def discover(self, *, ask_all: bool = False) -> GatewayError | None:
+        """Asks the engines that have never answered, or all that may. Returns why one of the former is of no use."""
+        unknown = [backend for backend in self.backends if not backend.last_seen]
+        known = {backend.server for backend in self.backends if ask_all and backend.server.answers}
         try:
             # One that is frozen must not hold up a gateway that has others.
-            async with asyncio.timeout(self._timeouts.discovery if len(checks) < len(self.backends) else None):
-                troubles = await asyncio.gather(*checks)
+            async with asyncio.timeout(self._timeouts.discovery if len(unknown) < len(self.backends) else None):
+                troubles = await asyncio.gather(*(each.check() for each in unknown), *(each.check() for each in known))
         except TimeoutError:
             troubles = ["An engine has not answered yet."]
-        return next((EngineUnavailable(trouble) for trouble in troubles if trouble), None)
+        return next((EngineUnavailable(trouble) for trouble in troubles[: len(unknown)] if trouble), None)
 
     async def check(self) -> None:
         """Raises unless some engine answers now."""
@@ -110,47 +116,73 @@ class Fleet:
             while True:
                 self._has_new_settings.clear()
                 following = [tasks.create_task(self._follow_name(url)) for url in self._urls()]
-                following.append(tasks.create_task(self._check_keys()))
                 await self._has_new_settings.wait()
                 for task in following:
                     task.cancel()
 
     async def aclose(self) -> None:
-        for backend in self._known.values():
-            await backend.aclose()
+        for server in self._known.values():
+            await server.aclose()
 
     def _urls(self) -> set[str]:
         return {backend.settings.url for backend in self.backends}
 
-    def _make_pools(self) -> None:
-        settings, named = self._settings, []
-        for name, model in settings.models.items():
-            engines = [settings.engine_at(engine.url, model, engine) for engine in model.backend]
-            named.append(self._new_pool(name, self._backends_for(engines, name), model.aliases))
+    def _find_sources(self) -> None:
+        settings = self._settings
+        named: list[tuple[str | None, EngineSettings]] = [
+            (name, settings.engine_at(engine.url, model, engine))
+            for name, model in settings.models.items()
+            for engine in model.backend
+        ]
         engines = [self._own_engine] if self._own_engine else [settings.engine_at(url) for url in settings.backend]
-        listed = self._backends_for(engines, settings.model_name)
-        if settings.model_name:
-            named.append(self._new_pool(settings.model_name, listed))
-        self._named = named
-        self.backends = [backend for pool in named for backend in pool.backends] or listed
-        self._has_changed.set()
-
-    def _backends_for(self, engines: Sequence[EngineSettings], name: str | None) -> list[Backend]:
-        return [
-            self._backend(engine, name, address)
-            for engine in {engine.url: engine for engine in engines}.values()
+        named += [(settings.model_name, engine) for engine in engines]
+        self._sources = [
+            Source(self._server(engine, address), engine, name)
+            for (name, _), engine in {(name, engine.url): engine for name, engine in named}.items()
             for address in self._addresses.get(engine.url) or [""]
         ]
+        for source in self._sources:
+            source.server.wanted.add(source.name)
+            source.server.tenants_are_apart = self._tenants_are_apart
+        self._make_pools()
+        self._has_changed.set()
 
-    def _backend(self, engine: EngineSettings, name: str | None, address: str) -> Backend:
-        identity = (name, engine.model_dump_json(), address, self._timeouts)
+    def _server(self, engine: EngineSettings, address: str) -> EngineServer:
+        identity = (engine.model_dump_json(exclude={"context_length", "slots"}), address, self._timeouts)
         if identity not in self._known:
-            self._known[identity] = Backend(
-                engine, name, self._counters, self._load_gauge, self._timeouts, self._clock, address
+            self._known[identity] = EngineServer(
+                engine, address, self._counters, self._load_gauge, self._timeouts, self._clock, self._make_pools
             )
-        backend = self._known[identity]
-        backend.tenants_are_apart = self._tenants_are_apart
-        return backend
+        return self._known[identity]
+
+    def _make_pools(self) -> None:
+        for source in self._sources:
+            self.ever_listed.update(cards := source.server.listing.cards)
+            self._adapters.update(name for name, card in cards.items() if card.parent)
+        self.backends = [backend for source in self._sources for backend in source.backends(self._adapters)]
+        prefixes = self._prefixes if len({backend.url for backend in self.backends}) > 1 else None
+        self._pools = pools_of(self.backends, self._settings.models, replace(self._template, prefixes=prefixes))
+        warned, self._warnings = self._warnings, dict.fromkeys(self._mistakes())
+        for warning in self._warnings:
+            if warning not in warned:
+                log.warning(warning)
+
+    def _mistakes(self) -> Iterator[str]:
+        """Yields what the settings ask for and the engines do not have."""
+        for backend in self.backends:
+            if backend.trouble:
+                yield f"{backend.trouble} It lists {', '.join(map(repr, backend.server.listing.cards))}."
+        # The models' names may be known only once every engine has answered.
+        if self._settings.demo or not all(source.name or source.server.listing.cards for source in self._sources):
+            return
+        served = ", ".join(name for pool in self._pools for name in pool.names)
+        wanted = [("A [models] table", model) for model in self._settings.models]
+        wanted += [
+            (f"keys.{name}.models", model) for name, key in self._settings.keys.items() for model in key.models or ()
+        ]
+        for place, model in wanted:
+            if not pool_named(self._pools, model):
+                yield f"{place} names {model}, but the models are {served}."
 
     async def _follow_name(self, url: str) -> None:
         """A name with one address is left to the transport, which tries both families. A failed lookup keeps all."""
@@ -158,12 +190,12 @@ class Fleet:
             found, known = await addresses_of(url), self._addresses.get(url)
             if found and found != known and (known or len(found) > 1):
                 self._addresses[url] = found
-                self._make_pools()
+                self._find_sources()
             await asyncio.sleep(self._timeouts.resolve_again)
 
     async def _watch_engines(self, tasks: asyncio.TaskGroup) -> None:
         """Watches each engine from when it joins until it has left and no request holds it."""
-        watchers: dict[Backend, asyncio.Task[None]] = {}
+        watchers: dict[EngineServer, asyncio.Task[None]] = {}
         while True:
             self._has_changed.clear()
             watchers |= {each: tasks.create_task(each.watch()) for each in self._known.values() if each not in watchers}
@@ -171,26 +203,16 @@ class Fleet:
                 async with asyncio.timeout(self._timeouts.check_while_down):
                     await self._has_changed.wait()
             # After a change, the checks that are under way get one more round to end.
-            for backend in [] if self._has_changed.is_set() else self._take_unused():
-                watchers.pop(backend).cancel()
-                await backend.aclose()
+            for server in [] if self._has_changed.is_set() else self._take_unused():
+                watchers.pop(server).cancel()
+                await server.aclose()
 
-    def _take_unused(self) -> list[Backend]:
-        if len(self._known) == len(self.backends):
+    def _take_unused(self) -> list[EngineServer]:
+        in_use = {source.server for source in self._sources}
+        if len(self._known) == len(in_use):
             return []
-        in_use = {*self.backends, *(backend for pool in self._held for backend in pool.backends)}
+        in_use |= {backend.server for pool in self._held for backend in pool.backends}
         unused = [self._known.pop(identity) for identity, each in list(self._known.items()) if each not in in_use]
-        for url in {backend.url for backend in unused} - {backend.url for backend in in_use}:
+        for url in {server.url for server in unused} - {server.url for server in in_use}:
             log.info("Engine %s has left, and this worker has no more replies on it.", url)
         return unused
-
-    async def _check_keys(self) -> None:
-        """The models' names may be known only once every engine has answered."""
-        while not (self._named or all(backend.last_seen for backend in self.backends)):
-            await asyncio.sleep(self._timeouts.check_while_down)
-        pools = self.pools()
-        served = ", ".join(name for pool in pools for name in pool.names)
-        for name, key in () if self._settings.demo else self._settings.keys.items():
-            for model in key.models or ():
-                if not pool_named(pools, model):
-                    log.warning("keys.%s.models names %s, but the models are %s.", name, model, served)

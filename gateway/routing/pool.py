@@ -1,18 +1,17 @@
-"""The engines that serve one model, and which of them a request should go to."""
+"""The engines that serve one model, and the names that it answers to."""
 
-import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from gateway.config.values import DefaultEffort
 from gateway.engines.detection import means
 from gateway.engines.timeouts import Clock, Timeouts
 from gateway.routing.backend import Backend, any_answers
+from gateway.routing.prefixes import PrefixIndex
 from gateway.routing.quarantine import Quarantine
-
-# An engine with no known number of slots is overloaded at this many times the mean load, plus a few.
-_SPILL_FACTOR, _SPILL_SLACK = 1.25, 4
 
 
 class Pool(Struct, frozen=True, eq=False):
@@ -21,8 +20,13 @@ class Pool(Struct, frozen=True, eq=False):
     name: str
     backends: Sequence[Backend]
     aliases: Sequence[str] = ()
-    # The name is what its engines report, and not the operator's. One that comes to report another has left the pool.
-    is_discovered: bool = False
+    wildcards: Sequence[str] = ()
+    # For requests that name none. None follows the general setting.
+    effort: DefaultEffort | None = None
+    # It is a LoRA adapter or a second name, which an engine lists after its model.
+    is_secondary: bool = False
+    # None if the gateway has only one engine.
+    prefixes: PrefixIndex | None = None
     quarantine: Quarantine | None = None
     timeouts: Timeouts = Timeouts()
     clock: Clock = time.monotonic
@@ -47,24 +51,17 @@ class Pool(Struct, frozen=True, eq=False):
         if not any(backend.current for backend in self.backends):
             await any_answers(self.backends)
 
-    def ranked(self, affinity: Callable[[], bytes]) -> Sequence[Backend]:
-        """Rendezvous hashing: every replica gets the same order, and a lost engine moves only its own share."""
-        if len(self.backends) < 2:
-            return self.backends
-        key = affinity()
-        return sorted(self.backends, key=lambda backend: hashlib.sha256(key + backend.url.encode()).digest())
-
 
 def pool_named(pools: Sequence[Pool], name: str) -> Pool | None:
-    """Another spelling of a name counts only if it can mean no other pool."""
+    """Another spelling of a name counts only if it can mean no other pool, leaving secondary ones aside."""
     found = [pool for pool in pools if name in pool.names]
     found = found or [pool for pool in pools if any(means(name, own) for own in pool.names)]
+    # Or loading an adapter could take a short name away from the clients of its base model.
+    found = [pool for pool in found if not pool.is_secondary] or found
     return found[0] if len(found) == 1 else None
 
 
-def first_with_room(backends: Sequence[Backend]) -> Backend:
-    """If all are full, the one that is least so."""
-    loads = [backend.traffic.load.total() for backend in backends]
-    usual = _SPILL_FACTOR * sum(loads) / len(loads) + _SPILL_SLACK
-    shares = [load / (backend.slots or usual) for backend, load in zip(backends, loads, strict=True)]
-    return backends[next((at for at, share in enumerate(shares) if share < 1), shares.index(min(shares)))]
+def pool_by_wildcard(pools: Sequence[Pool], name: str) -> Pool | None:
+    """Of several aliases that match, the longest wins."""
+    found = {alias: pool for pool in pools for alias in pool.wildcards if fnmatchcase(name, alias)}
+    return found[max(found, key=len)] if found else None

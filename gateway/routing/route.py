@@ -1,7 +1,7 @@
 """A request's way through a pool: it picks an engine for each attempt, and acts on how the attempt ends."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -9,7 +9,9 @@ from gateway.core.errors import EngineBusy, EngineUnavailable, GatewayError, Qua
 from gateway.core.token_ids import PackedIds
 from gateway.engines.base import Engine
 from gateway.routing.backend import Backend, any_answers
-from gateway.routing.pool import Pool, first_with_room
+from gateway.routing.balancing import EngineLoad, choose, ranked
+from gateway.routing.pool import Pool
+from gateway.routing.prefixes import Prefix
 from gateway.routing.quarantine import Cohort
 from gateway.routing.retry import Failure, RetryPolicy, Tries
 
@@ -22,6 +24,8 @@ class Attempt(Struct):
     # Those that it is counted in, from the widest to the narrowest, each with what it gave on joining.
     cohorts: list[tuple[Cohort, int]] = []
     holds_others_back: bool = False
+    # What it adds to its engine's load until the first token.
+    uncached_tokens: int = 0
 
 
 class Route:
@@ -31,7 +35,12 @@ class Route:
         """Raises if the prompt is in quarantine for its owner."""
         self._pool = pool
         self._owner, self._prompt = owner, prompt
-        self._backends = {backend.url: backend for backend in pool.ranked(affinity)}
+        self._backends = {backend.url: backend for backend in pool.backends}
+        if pool.prefixes:
+            key = affinity()
+            self._backends = {url: self._backends[url] for url in ranked(self._backends, key)}
+            # An adapter shares no cache with its base model.
+            self._prefix_key = key + pool.name.encode()
         self.has_choice = len(self._backends) > 1
         self._quarantine = pool.quarantine if self.has_choice else None
         is_suspect = bool(self._quarantine and self._quarantine.check(owner, prompt))
@@ -42,18 +51,19 @@ class Route:
         """Until one choice has had a token the others wait, since the prompt may be one that brings engines down."""
         policy = self._policy
         if not self.has_choice:
-            return Attempt(*await self._pick(tries))
+            return await self._pick(tries)
         await self._one_at_a_time.acquire()
         is_first = not policy.has_had_token
         if not is_first:
             self._one_at_a_time.release()
         try:
-            attempt = Attempt(*await self._pick(tries), holds_others_back=is_first)
+            attempt = await self._pick(tries)
         except BaseException:
             if is_first:
                 self._one_at_a_time.release()
             raise
-        cohorts = attempt.backend.cohorts[: 1 + is_first + policy.is_suspect]
+        attempt.holds_others_back = is_first
+        cohorts = attempt.backend.server.cohorts[: 1 + is_first + policy.is_suspect]
         attempt.cohorts = [(cohort, cohort.join()) for cohort in cohorts]
         return attempt
 
@@ -81,6 +91,8 @@ class Route:
             raise
 
     def end(self, attempt: Attempt, cohorts_kept: int = 0) -> None:
+        attempt.backend.rank.uncached_tokens.add(-attempt.uncached_tokens)
+        attempt.uncached_tokens = 0
         while len(attempt.cohorts) > cohorts_kept:
             attempt.cohorts.pop()[0].leave()
         if attempt.holds_others_back:
@@ -92,34 +104,45 @@ class Route:
         others = (self._backends[url] for url in self._policy.candidates(Tries()) if url != backend.url)
         return self._policy.may_move(gave_tokens=gave_tokens) and any(other.is_up for other in others)
 
-    async def _pick(self, tries: Tries) -> tuple[Backend, Engine]:
+    async def _pick(self, tries: Tries) -> Attempt:
         if self._policy.verdict:
             raise self._policy.verdict
         while True:
             try:
-                backend = await self._best(tries) if self.has_choice else self._pool.backends[0]
-                engine = await backend.engine()
-                if not self._has_left_pool(backend):
-                    tries.engine = backend.url
-                    return backend, engine
-                raise EngineUnavailable(f"The engine at {backend.url} now serves {engine.description.model!r}.")
+                fit = await self._fit(tries) if self.has_choice else self._pool.backends
+                backend, prefix = self._best(fit)
+                attempt = Attempt(backend, await backend.engine())
+                break
             except EngineUnavailable as error:
                 await asyncio.sleep(self._policy.pause_with_no_engine(error, tries))
+        tries.engine = backend.url
+        if prefixes := self._pool.prefixes:
+            prefixes.add(self._prefix_key, self._prompt, backend.url, prefix)
+            attempt.uncached_tokens = self._prompt.count - (prefix.tokens if prefix.url == backend.url else 0)
+            backend.rank.uncached_tokens.add(attempt.uncached_tokens)
+        return attempt
 
-    async def _best(self, tries: Tries) -> Backend:
-        left = [self._backends[url] for url in self._policy.candidates(tries)]
-        if not (left := [backend for backend in left if not self._has_left_pool(backend)]):
+    async def _fit(self, tries: Tries) -> Sequence[Backend]:
+        """Returns the engines that the next attempt may go to, in the conversation's order."""
+        if not (left := [self._backends[url] for url in self._policy.candidates(tries)]):
             raise EngineUnavailable("Every engine of the model has failed during this request.")
         if (previous := self._backends.get(tries.engine or "")) and previous in left and previous.is_up:
-            return previous
+            return [previous]
         if not any(backend.current for backend in left):
             await any_answers(left)
         fit = [each for each in left if each.is_up] or [each for each in left if each.current] or left
         if self._policy.has_left_an_engine:
-            # It has few moves left, and must not spend one on an engine that is about to stall.
+            # It has few moves left, and must not spend one on an engine that is about to stall. Ranks stall together.
+            fit = [each for each in fit if not (previous and each.server is previous.server)] or fit
             fit = [each for each in fit if not each.traffic.has_fallen_silent()] or fit
-        return first_with_room(fit)
+        return fit
 
-    def _has_left_pool(self, backend: Backend) -> bool:
-        engine = backend.current
-        return self._pool.is_discovered and engine is not None and engine.description.model != self._pool.name
+    def _best(self, fit: Sequence[Backend]) -> tuple[Backend, Prefix]:
+        if not self._pool.prefixes:
+            return fit[0], Prefix()
+        prefix = self._pool.prefixes.find(self._prefix_key, self._prompt, [backend.url for backend in fit])
+        loads = [
+            EngineLoad(each.url, each.rank.uncached_tokens.total(), each.traffic.load.total(), each.slots)
+            for each in fit
+        ]
+        return self._backends[choose(loads, prefix.url, self._prompt.count)], prefix

@@ -10,7 +10,7 @@ from gateway.telemetry.observer import traces_are_on
 
 def check_can_start(settings: Settings) -> None:
     """Raises StartError. It asks neither the engines nor the store, since a gateway starts without them too."""
-    if not (settings.backend or settings.models or settings.model or settings.demo):
+    if not (settings.backend or settings.models_with_engines or settings.model or settings.demo):
         raise StartError(NAME_AN_ENGINE)
     traces_are_on()
     if settings.model:

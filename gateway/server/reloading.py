@@ -118,6 +118,8 @@ def _reloaded(running: Settings, wanted: Settings) -> Settings:
         raise StartError("no key would be left, and only a restart may open the gateway to everyone")
     runs_its_engine = any(each.model or each.demo for each in (running, wanted))
     reloadable = _RELOADABLE if runs_its_engine else _RELOADABLE | _OF_ENGINES
+    if not (running.models_with_engines or wanted.models_with_engines):
+        reloadable = reloadable | {"models"}
     changes = {name: getattr(wanted, name) for name in _changed_names(running, wanted)}
     if fixed := [name for name in changes if name not in reloadable]:
         log.warning("These settings need a restart, and stay as they are until then: %s.", ", ".join(fixed))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.core.conversation import AssistantText, Reasoning, Tool
+from gateway.core.conversation import AssistantText, Effort, Reasoning, Tool
 from gateway.core.options import TurnOptions
 from gateway.core.token_ids import PackedIds
 from gateway.harmony.grammar.turn import TurnShape, opening_ids
@@ -43,6 +43,7 @@ class Plan(Struct, frozen=True):
     hosted: dict[str, Tool] = {}
     constraints: OutputConstraints | None = None
     cleared: Cleared | None = None
+    effort: Effort = "medium"
     prefill: Reasoning | AssistantText | None = None
 
     @property

@@ -85,6 +85,7 @@ class Planner:
             constraints=constraints,
             cleared=cleared,
             prefill=conversation.prefill,
+            effort=conversation.effort or self._settings.reasoning_effort,
         )
 
     async def preview(

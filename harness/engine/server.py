@@ -39,6 +39,7 @@ class Server:
         }
         self.open_replies = 0
         self.is_healthy = True
+        self.ranks = 1
         self._key, self._tls = key, tls
         self._socket = socket.create_server((host, port))
         self.url = f"{'https' if tls else 'http'}://{host}:{self._socket.getsockname()[1]}"
@@ -65,6 +66,9 @@ class Server:
             return web.json_response(self.pages[request.path])
         if request.path not in _WIRES:
             return web.Response(status=404)
+        if (rank := self.missing_rank(request)) is not None:
+            message = f"data_parallel_rank {rank} is out of range [0, {self.ranks})."
+            return web.json_response({"error": {"message": message, "code": 400}}, status=400)
         exchange = Exchange(request, self._wire(request.path)(_decode(await request.read())), self.counts)
         self.counts["requests"] += 1
         self.open_replies += 1
@@ -75,6 +79,11 @@ class Server:
             return web.Response()
         finally:
             self.open_replies -= 1
+
+    def missing_rank(self, request):
+        """The gateway asks vLLM for a rank that it can't have, to learn how many it has."""
+        rank = int(request.headers.get("x-data-parallel-rank", 0))
+        return rank if rank >= self.ranks else None
 
     def _wire(self, path):
         is_incremental = self.pages.get("/server_info", {}).get("incremental_streaming_output")

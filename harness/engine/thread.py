@@ -48,7 +48,8 @@ class ScriptedEngine(Server):
         self._loop.close()
 
     async def handle(self, request):
-        self.paths_asked.append(request.path)
+        if self.missing_rank(request) is None:
+            self.paths_asked.append(request.path)
         return await super().handle(request)
 
     async def reply_to(self, exchange):

@@ -103,7 +103,7 @@ def test_the_next_check_notices_what_a_quick_restart_has_changed(kind):
         with_fleet(scenario, backend=engine.url)
 
 
-def test_only_an_engine_that_lists_one_model_may_be_renamed():
+def test_only_an_engine_that_lists_one_model_may_be_renamed(caplog):
     with ScriptedEngine(model="openai/gpt-oss-20b", context=5000) as engine:
         engine.pages["/v1/models"]["data"].append({"id": "sql", "owned_by": "vllm", "parent": "openai/gpt-oss-20b"})
         assert detect(engine, model_name="sql") == ("vllm", "sql", 5000)
@@ -112,8 +112,9 @@ def test_only_an_engine_that_lists_one_model_may_be_renamed():
             {"backend": engine.url, "model_name": "acme/gpt-oss-20b"},
             {"models": {"slq": {"backend": engine.url}}},
         ):
-            with pytest.raises(EngineUnavailable, match="It lists 'openai/gpt-oss-20b', 'sql'"):
+            with pytest.raises(EngineUnavailable, match="does not serve"):
                 with_fleet(found_by, **settings)
+        assert caplog.text.count("It lists 'openai/gpt-oss-20b', 'sql'") == 2
 
 
 def test_what_cant_be_detected_can_be_set():

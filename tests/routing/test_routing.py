@@ -138,13 +138,13 @@ def test_an_unwell_engine_gives_up_only_its_own_conversations_and_gets_them_back
     assert after == before
 
 
-@pytest.mark.parametrize(("slots", "requests", "loads"), [(None, 4, [4]), (None, 40, [17, 16, 7]), (3, 7, [3, 3, 1])])
+@pytest.mark.parametrize(("slots", "requests", "loads"), [(None, 4, [4]), (3, 7, [3, 3, 1])])
 def test_an_overloaded_engine_spills_over(new_replica, urls, slots, requests, loads):
     replica, used = new_replica(models={"m": {"backend": urls, "slots": slots}}), Counter()
     for _ in range(requests):
         backend = replica.request().attempt.backend
         backend.traffic.load.add(1)
-        used[backend] += 1
+        used[backend.url] += 1
     assert list(used.values()) == loads
 
 

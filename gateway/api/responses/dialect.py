@@ -111,7 +111,7 @@ class ResponsesDialect(Struct, frozen=True):
             # Only here, since the tokens of such a request can still be counted.
             if self.generates and not (conversation.items or approved or prefill):
                 raise missing("input")
-            effort = with_stated_effort(conversation).effort or settings.reasoning_effort
+            effort = with_stated_effort(conversation).effort or turns.plan.effort
             writer = ResponseWriter(
                 lowering.opening_response(request, response_id, model, effort, toolset),
                 ItemBuilder(toolset, hosted, cipher, owner),

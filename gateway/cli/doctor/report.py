@@ -27,7 +27,7 @@ class Echo(Protocol):
 
 async def examine(settings: Settings, trials: int, echo: Echo) -> bool:
     """Whether the engine is fit."""
-    if not (settings.backend or settings.models):
+    if not (settings.backend or settings.models_with_engines):
         raise StartError("doctor needs --backend URL")
     # The report says the same.
     logging.getLogger("gateway").setLevel(logging.ERROR)

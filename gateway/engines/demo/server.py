@@ -46,6 +46,8 @@ async def _describe(request: web.Request) -> web.Response:
 
 
 async def _complete(request: web.Request) -> web.StreamResponse:
+    if "x-data-parallel-rank" in request.headers:
+        return web.json_response({"error": "The demo has no data-parallel ranks."}, status=400)
     body = msgspec.json.decode(await request.read(), type=_Request)
     whole = await asyncio.get_running_loop().run_in_executor(_ONE_THREAD, _script, body)
     ids = whole[: body.max_tokens]
