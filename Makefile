@@ -61,10 +61,10 @@ test-vllm: .venv/dev-installed
 bench: .venv/dev-installed .tools/postgresql/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The comparison with vLLM's two front ends and smg. Needs uv, and takes 2.5 GB of disk.
+# The comparison with vLLM's two front ends and smg, and the whole stack. Needs uv, and takes 2.5 GB of disk.
 bench-peers: .venv/dev-installed
 	test -f $(PEERS)/gpt-oss-20b/config.json || benchmarks/peers/install $(PEERS)
-	$(BIN)/python -m benchmarks --peers $(PEERS) $(or $(ARGS),compare)
+	$(BIN)/python -m benchmarks --peers $(PEERS) $(or $(ARGS),compare stack)
 
 # Needs uv and npm. The Python and npm pins stay where they still fit; ARGS=--upgrade moves the Python ones.
 # The clients get Python 3.12, and the transformers that pyproject.toml keeps from the other locks.

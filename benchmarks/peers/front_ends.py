@@ -42,9 +42,11 @@ async def start(name, root, *flags):
         if name == "smg":
             engine = scripted_engine("grpc_engine", root, folder, engine_port, script_file, root / MODEL)
             await stack.enter_context(engine).listening(engine_port)
-        else:
-            stack.enter_context(scripted_engine("zmq_engine", root, folder, engine_port, script_file))
         process = stack.enter_context(front_end(name, root, folder, port, engine_port, *flags))
+        if name != "smg":
+            # The core greets only once, so it must not start knocking long before vLLM is there to hear it.
+            await process.listening(engine_port)
+            stack.enter_context(scripted_engine("zmq_engine", root, folder, engine_port, script_file))
         client = Client(process, port, script_file, is_peer=True)
         stack.push_async_callback(client.aclose)
         await site.first_reply(client)

@@ -144,6 +144,18 @@ def test_with_ignore_eos_the_core_has_nothing_to_stop_at(gateway, vllm):
     assert not sampling.get("stop_token_ids") and sampling.get("_eos_token_id") is None
 
 
+def test_each_conversation_keeps_to_its_data_parallel_rank(gateway, vllm):
+    def ranks_of(conversation):
+        vllm.say(ANSWER)
+        for _ in range(2):
+            gateway.chat(prompt_cache_key=conversation)
+        return frozenset(
+            (entry["rank"], entry["data_parallel_rank"]) for entry in vllm.journal() if "sampling" in entry
+        )
+
+    assert {ranks_of(f"thread {number}") for number in range(24)} == {frozenset({(0, 0)}), frozenset({(1, 1)})}
+
+
 def test_salts_arrive_and_differ(gateway, vllm):
     for salt in ("team/a", "team/b", "team/a"):
         gateway.chat(cache_salt=salt)

@@ -64,19 +64,14 @@ class Transport:
             raise EngineUnavailable(error_from(raw, reply.status).message)
         return (as_object(raw) or {}) if reply.status == 200 else None
 
-    async def ask_optional(
-        self, path: str, body: dict[str, Any] | None = None, expected: int = 200
-    ) -> dict[str, Any] | None:
-        """Like `ask`, for a route that may be slow or closed.
-
-        It is empty if the status is not the `expected` one, and None if no answer came.
-        """
+    async def ask_optional(self, path: str, body: dict[str, Any] | None = None) -> dict[str, Any] | None:
+        """Like `ask`, for a route that may be slow or closed. It is empty if refused, and None if no answer came."""
         try:
             async with self._exchange(path, body, self._headers, self._timeouts.optional_answer) as reply:
                 raw = await reply.read()
         except GatewayError:
             return None
-        return (as_object(raw) or {}) if reply.status == expected else {}
+        return (as_object(raw) or {}) if reply.status == 200 else {}
 
     async def ask_for_error(self, path: str, body: dict[str, Any], headers: dict[str, str]) -> GatewayError | None:
         """Sends a request that is meant to be refused, and returns the refusal. It is None if no answer came."""

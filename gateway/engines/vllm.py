@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.core.errors import EngineBusy, EngineFailure
+from gateway.core.errors import EngineBusy, EngineFailure, EngineRefusal
 from gateway.core.events import Logprob, PromptLogprob
 from gateway.engines.base import (
     Batch,
@@ -123,9 +123,9 @@ class Vllm(Engine):
         is_partial = encoded is None
         if "rust_frontend_version" in versions and (release_of(version) or ()) >= _FIRST_WITH_TESTED_RUST:
             # An empty prompt costs the engine nothing. The route refuses it if it is on, and gives a 403 if it is off.
-            refusal = await transport.ask_optional(_TOKEN_ROUTE, {"token_ids": [], "sampling_params": {}}, expected=400)
-            is_partial |= refusal is None
-        is_on = "token_ids" in str(refusal)
+            refusal = await transport.ask_for_error(_TOKEN_ROUTE, {"token_ids": [], "sampling_params": {}}, {})
+            is_partial |= refusal is None or isinstance(refusal, EngineBusy)
+        is_on = isinstance(refusal, EngineRefusal) and "token_ids" in refusal.message
         advice = "" if is_on else _SPEED_ADVICE
         return Description(
             card.id,
