@@ -24,6 +24,28 @@ def input_of(arguments: str, *, may_be_cut: bool) -> Json:
     return {_INVALID: arguments}
 
 
+class NumberHoldback:
+    """Holds back the end of a streamed call while it may be half a number, which the SDK would take as whole."""
+
+    def __init__(self) -> None:
+        self._held: list[str] = []
+
+    def take(self, piece: str) -> str:
+        """Returns the text that is safe to send."""
+        tail = piece[len(piece.rstrip(_NUMBER_CHARACTERS)) :]
+        if self._held and tail == piece:
+            self._held.append(piece)
+            return ""
+        number = tail.lstrip("+.eE")
+        safe = self.flush() + piece.removesuffix(number)
+        self._held += [number] if number else []
+        return safe
+
+    def flush(self) -> str:
+        held, self._held = self._held, []
+        return "".join(held)
+
+
 def arguments_of(given: object) -> str:
     if isinstance(given, dict) and len(given) == 1 and isinstance(written := given.get(_INVALID), str):
         return written

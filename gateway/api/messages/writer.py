@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.api.fields import Json
+from gateway.api.messages.arguments import NumberHoldback
 from gateway.api.messages.signatures import Signer
 from gateway.core.events import Event, Finished, Kind, Opened, Text, Usage
 
@@ -69,6 +70,7 @@ class MessageWriter:
         self._block: str | None = None
         self._is_new_message = False
         self._reasoning: list[str] = []
+        self._number = NumberHoldback()
         self._written: list[StreamEvent] = []
 
     def write(self, events: list[Event]) -> list[StreamEvent]:
@@ -76,6 +78,7 @@ class MessageWriter:
             if type(event) is Text:
                 self._text(event.kind, event.text)
             elif isinstance(event, Opened):
+                self._input(self._number.flush())
                 self._is_new_message = True
                 if event.kind is Kind.CALL:
                     self._start({"type": "tool_use", "id": event.call_id, "name": event.name, "input": {}})
@@ -87,7 +90,7 @@ class MessageWriter:
     def _text(self, kind: Kind, text: str) -> None:
         block_type = self._style.block_type(kind)
         if block_type == "tool_use":
-            self._written.append(BlockDelta(self._index, InputDelta(text)))
+            self._input(self._number.take(text))
         elif block_type == "text":
             if self._is_new_message:
                 text = self._join({"type": "text", "text": ""}) + text
@@ -98,6 +101,10 @@ class MessageWriter:
             self._reasoning.append(text)
             if self._style.thinking == "shown":
                 self._written.append(BlockDelta(self._index, ThinkingDelta(text)))
+
+    def _input(self, text: str) -> None:
+        if text:
+            self._written.append(BlockDelta(self._index, InputDelta(text)))
 
     def _join(self, block: Json) -> str:
         """Messages of one kind in a row share a block, a line apart. A block starts with its text, so none is empty."""
@@ -122,6 +129,8 @@ class MessageWriter:
             self._written.append({"type": "content_block_stop", "index": self._index})
 
     def _finish(self, event: Finished) -> None:
+        if event.reason != "length":
+            self._input(self._number.flush())
         self._stop()
         stop, usage = ending_of(event, self._style)
         self._written += [

@@ -44,7 +44,7 @@ def test_everything_streams_token_by_token(client, engine):
     assert deltas == [
         *[(0, "thinking_delta", piece) for piece in ("Let", " me", " think", ".")],
         *[(1, "text_delta", piece) for piece in ("One", " moment")],
-        *[(2, "input_json_delta", piece) for piece in ('{"', "a", '":', "1", "}")],
+        *[(2, "input_json_delta", piece) for piece in ('{"', "a", '":', "1}")],
     ]
 
 
@@ -153,6 +153,6 @@ def test_a_strict_call_that_breaks_its_schema_is_never_completed(client, engine)
     ("written", "read"),
     [('{"a":"b","c":12', {"a": "b"}), ('{"a":[1,2.5', {"a": [1]}), ('{"a":12,', {"a": 12}), ('{"a":true', {"a": True})],
 )
-def test_a_number_that_the_limit_may_have_cut_is_left_out(client, engine, written, read):
+def test_a_number_that_the_limit_may_have_cut_is_left_out(client, engine, written, read, stream):
     engine.say(Say(call("get_weather", written, closer=""), "length"))
-    assert client.message(tools=[tool()])["content"][-1]["input"] == read
+    assert client.message(stream, tools=[tool()])["content"][-1]["input"] == read
