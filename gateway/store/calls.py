@@ -19,6 +19,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from gateway.core.cache import Cache
 from gateway.core.errors import StoreUnavailable, as_gateway_error
+from gateway.core.object_ids import CALL_ID_DIGITS
 from gateway.core.tasks import BackgroundTasks, TimeSlice
 from gateway.store.database import TIMEOUT_SECONDS, Database, retry_during_outage
 from gateway.store.drivers import insert_if_absent
@@ -44,7 +45,7 @@ _GROUP_RECORDS = 256
 _RESULT, _SAMPLE = "result of ", "sample of "
 _DATE = "date of "
 # A hosted call's item has the digits of the call's id in its own.
-_HOSTED_ITEM_ID = re.compile(r"(?:ws|mcp)_([0-9a-f]{32})")
+_HOSTED_ITEM_ID = re.compile(rf"(?:ws|mcp)_({CALL_ID_DIGITS})")
 
 _SELECT = select(call_records.c.lookup, call_records.c.ciphertext).where(
     call_records.c.lookup.in_(bindparam("lookups", expanding=True)), call_records.c.expires_at > bindparam("now")

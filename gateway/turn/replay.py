@@ -10,13 +10,12 @@ from msgspec.structs import replace
 
 from gateway.core.conversation import AssistantText, Call, Item, Reasoning
 from gateway.core.events import Kind
+from gateway.core.object_ids import REPLAY_SUFFIX
 from gateway.core.output import Output
 from gateway.core.token_ids import PackedIds
 from gateway.harmony.history import open_loop_start
 from gateway.store.calls import CallStore
 
-# A call's id ends in this if its turn's ids are kept, so that no other call costs a look-up.
-REPLAY_SUFFIX = "r"
 _REPLAYED_ID = re.compile(rf"call_[0-9a-f]{{32}}{REPLAY_SUFFIX}")
 
 

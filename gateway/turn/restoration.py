@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from gateway.core.conversation import AssistantText, Call, Item, Reasoning
 from gateway.core.events import Kind
+from gateway.core.object_ids import CALL_ID_DIGITS
 from gateway.core.options import TurnOptions
 from gateway.core.output import Output, OutputMessage
 from gateway.harmony.history import open_loop_start
 from gateway.store.calls import CallStore
 from gateway.turn.replay import keep_sample
 
-_OWN_CALL_ID = re.compile(r"call_[0-9a-f]{32}r?")
+_OWN_CALL_ID = re.compile(rf"call_{CALL_ID_DIGITS}")
 
 
 class KeptCall(NamedTuple):

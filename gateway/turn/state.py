@@ -25,7 +25,7 @@ from gateway.core.events import (
     Sampled,
     Usage,
 )
-from gateway.core.object_ids import new_id
+from gateway.core.object_ids import REPLAY_SUFFIX, new_id
 from gateway.core.output import Output, OutputMessage
 from gateway.core.token_ids import PackedIds
 from gateway.core.token_log import TokenLog
@@ -36,7 +36,6 @@ from gateway.harmony.markers import CALL, END, START, STOPS
 from gateway.harmony.parser import Parser
 from gateway.turn.logprobs import LogprobBuffer
 from gateway.turn.plan import Plan
-from gateway.turn.replay import REPLAY_SUFFIX
 from gateway.turn.stop_rules import STOP_RULES
 
 # A model that no grammar holds may start to reason again, each time that it is stopped.

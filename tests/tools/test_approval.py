@@ -12,7 +12,7 @@ from gateway.api.responses.tools import approvals
 from gateway.core.errors import InvalidRequest
 from gateway.store.encryption import Cipher
 from harness.engine import Replay, Say
-from harness.gateway import HELLO
+from harness.gateway import HELLO, Gateway
 from harness.harmony import NEXT, THOUGHT, answer, call, ids
 from harness.responses import texts
 from tests.http.test_websocket import exchange, socket_to
@@ -273,3 +273,10 @@ def test_the_agents_sdk(gateway, engine, note, way, approves, stream):
     assert (asyncio.run(final_output()), note.runs) == ("Still done.", int(approves))
     assert engine.prompt(1).startswith(engine.prompt(0) + note.call)
     assert engine.prompt(2).count("appended" if approves else "declined") == 1
+
+
+def test_a_call_that_is_replayed_as_written_can_be_approved(engine, config, note):
+    with Gateway("--backend", engine.url, "--call-header", "as-written", config=config) as gateway:
+        asked = ask(gateway, engine, note)
+        done = gateway.respond(tools=[GUARDED], previous_response_id=asked["id"], input=[decision(asked)])
+        assert (kinds(done), note.runs) == (["mcp_call", "message"], 1)

@@ -24,11 +24,12 @@ from gateway.api.responses.tools.hosted import mcp_name
 from gateway.api.responses.tools.toolset import Toolset
 from gateway.core.conversation import ApprovedCall
 from gateway.core.errors import GatewayError, InvalidRequest
+from gateway.core.object_ids import CALL_ID_DIGITS
 from gateway.store.encryption import Cipher
 
 _VALID_DAYS = 30
 # The call's id, the second at which the request expires, and the signature.
-_ID = re.compile(r"mcpr_([0-9a-f]{32})_([0-9a-f]{9})([0-9a-f]{16})")
+_ID = re.compile(rf"mcpr_({CALL_ID_DIGITS})_([0-9a-f]{{9}})([0-9a-f]{{16}})")
 
 
 def signed(request: ApprovalRequest, call_id: str, cipher: Cipher, owner: str) -> ApprovalRequest:
