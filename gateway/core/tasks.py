@@ -21,8 +21,13 @@ class SingleFlight(Generic[T]):
     def run(self, work: Callable[[], Coroutine[Any, Any, T]], key: Hashable = None) -> Awaitable[T]:
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(work())
-            self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
+            self._tasks[key].add_done_callback(lambda _: self._forget(key))
         return asyncio.shield(self._tasks[key])
+
+    def _forget(self, key: Hashable) -> None:
+        # asyncio logs a failure that nobody has asked for, and its message may quote a request.
+        if not (task := self._tasks.pop(key)).cancelled():
+            task.exception()
 
 
 class BackgroundTasks:

@@ -40,6 +40,7 @@ class RunningResponses:
         self._is_awaited = asyncio.Event()
         self._streams = BackgroundStreams(responses, events, self._feeds)
         self._tasks = BackgroundTasks()
+        self._is_shutting_down = False
 
     async def maintain(self) -> None:
         """Keeps the store up to date on all that runs here, for ever."""
@@ -53,6 +54,7 @@ class RunningResponses:
             producer.cancel()
 
     async def stop_all(self) -> None:
+        self._is_shutting_down = True
         for response_id in self._producers:
             self.stop(response_id)
         if self.shutdown_callbacks:
@@ -130,9 +132,11 @@ class RunningResponses:
         try:
             await asyncio.wait([producer])
             del self._producers[job.id]
-            if producer.cancelled():
-                # Where it was cancelled or deleted instead, the store takes no further write.
+            if producer.cancelled() and self._is_shutting_down:
                 job.fail(ShuttingDown())
+            elif producer.cancelled():
+                # The store has its end already, and takes no other.
+                job.writer.abandon(None)
             last_events = feed.unsaved()
             await retry_during_outage(lambda: _record_any_end(job, last_events))
             feed.mark_saved(last_events)

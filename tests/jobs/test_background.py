@@ -133,3 +133,10 @@ def test_its_own_client_gets_the_text_while_the_store_is_locked(site, engine):
     assert numbers + [event.sequence_number for event in (*rest, last)] == list(range(1, last.sequence_number + 1))
     assert last.response.status == "cancelled"
     wait_for(lambda: engine.open_replies == 0)
+
+
+def test_a_cancellation_is_not_recorded_as_an_error(gateway, engine):
+    engine.say(ENDLESS)
+    created = gateway.http.post("/v1/responses", json={"input": "Go", "background": True})
+    gateway.responses("POST", f"/{created.json()['id']}/cancel")
+    assert "error" not in gateway.log_line(created)
