@@ -10,7 +10,7 @@ from gateway.core.errors import Unsupported
 _NEUTRAL_VALUES: dict[str, Any] = {
     # Chat Completions
     **dict.fromkeys(("audio", "functions", "max_completion_tokens", "max_tokens", "messages", "moderation")),
-    **dict.fromkeys(("reasoning_effort", "web_search_options")),
+    **dict.fromkeys(("reasoning_effort", "tools", "web_search_options")),
     "logprobs": False,
     "modalities": ["text"],
     "n": 1,

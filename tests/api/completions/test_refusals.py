@@ -47,6 +47,7 @@ def post(gateway, key="any", path="/v1/completions", **fields):
                 "guided_regex": "a",
                 "thinking_token_budget": 0,
                 "messages": HELLO,
+                "tools": [{"type": "function", "function": {"name": "f"}}],
             }.items()
         ],
     ],
