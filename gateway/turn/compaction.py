@@ -25,6 +25,9 @@ _REQUEST = Instruction(
 _LEAD = "The earlier conversation was replaced by this summary of it, which you wrote. Go on from there.\n\n"
 _HEADER_CHARS = 16
 _MOST_RESERVED_TOKENS = 4096
+# Each of several passes reads at least this share of the context, or one request could make them by the thousand.
+_LEAST_SHARE_A_PASS = 1 / 16
+_NO_ROOM = "the instructions and tools leave no room to summarise the conversation."
 
 
 def apply_summary(before: Sequence[Item], summary: Summary) -> list[Item]:
@@ -58,8 +61,9 @@ class Summariser:
         # Tools and effort stay as they are, so that the engine's cache covers the prompt.
         self._conversation = replace(conversation, format=None, prefill=None)
         self._context_length = context_length
+        sampling = options.sampling
         self._options = TurnOptions(
-            Sampling(seed=options.sampling.seed, is_background=options.sampling.is_background),
+            Sampling(seed=sampling.seed, priority=sampling.priority, is_background=sampling.is_background),
             ToolChoice(allowed=frozenset()),
             cache_key=options.cache_key,
         )
@@ -69,6 +73,9 @@ class Summariser:
     async def next_pass(self, summary_so_far: str | None) -> Turns:
         known = [UserText(_LEAD + summary_so_far, is_summary=True)] if summary_so_far else []
         lead = [*self._instructions, *known]
+        spare = int(self._context_length * _LEAST_SHARE_A_PASS)
+        if not (await self._fits(lead, spare) or await self._fits([*lead, *self.unread])):
+            raise ContextOverflow(_NO_ROOM)
         while not (count := await self._fitting_count(lead)) and self.unread:
             self.unread[:1] = _halves(self.unread[0])
         items, self.unread = self.unread[:count], self.unread[count:]
@@ -84,8 +91,8 @@ class Summariser:
             count = (fitting + too_many) // 2
         return fitting
 
-    async def _fits(self, items: list[Item]) -> bool:
-        room = self._context_length - min(_MOST_RESERVED_TOKENS, self._context_length // 8)
+    async def _fits(self, items: list[Item], spare: int = 0) -> bool:
+        room = self._context_length - min(_MOST_RESERVED_TOKENS, self._context_length // 8) - spare
         return await self._planner.fits(self._context, self._asking(items), room)
 
     def _asking(self, items: list[Item]) -> Conversation:
@@ -96,7 +103,7 @@ def _halves(item: Item) -> list[Item]:
     field = "arguments" if isinstance(item, Call) else "text"
     text: str = getattr(item, field)
     if len(text) < 2:
-        raise ContextOverflow("the instructions and tools leave no room to summarise the conversation.")
+        raise ContextOverflow(_NO_ROOM)
     return [replace(item, **{field: half}) for half in (text[: len(text) // 2], text[len(text) // 2 :])]
 
 

@@ -96,7 +96,8 @@ class ResponsesDialect(Struct, frozen=True):
         hosted = hosted_items.state_after(items, () if only_compacts else toolset.offers, kept)
         hosted.approval_ids = {call.id: request_id for request_id, call in approved.items()}
         shown = conversation_items(items, kept, approved, cipher, owner)
-        shown, prefill = without_prefill(shown, 1 if shown and lowering.ends_unfinished(inputs) else 0)
+        unfinished = inputs[-1:] if answers and lowering.ends_unfinished(inputs) else []
+        shown, prefill = without_prefill(shown, len(conversation_items(unfinished, {}, (), cipher, owner)))
         conversation = replace(lowering.conversation_of(request, items, shown, toolset), prefill=prefill)
         options = replace(
             lowering.options_of(request, toolset, response_id, settings.max_tool_calls),

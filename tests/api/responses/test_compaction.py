@@ -127,3 +127,23 @@ def test_the_result_is_usable_however_much_the_user_wrote():
         assert shows(engine, "Turn 0;", "Turn 39;", "half fixed") == [0, 1, 1]
         gateway.respond(input=[*output, *items], truncation="auto")
         assert shows(engine, "Turn 0;", "half fixed") == [0, 1]
+
+
+def test_an_unfinished_last_message_is_summarised_too(gateway, engine):
+    engine.say(SUMMARY)
+    cut = {"role": "assistant", "content": "The fault is in", "status": "incomplete"}
+    gateway.responses("POST", "/compact", model="gpt-oss-20b", input=[*HISTORY, cut])
+    assert shows(engine, "The fault is in") == [1]
+
+
+def test_a_summary_has_the_requests_priority(gateway, engine):
+    engine.say(SUMMARY)
+    gateway.responses("POST", "/compact", model="gpt-oss-20b", input=HISTORY, priority=7)
+    assert engine.requests[0]["priority"] == 7
+
+
+def test_instructions_that_leave_next_to_no_room_are_refused_before_any_pass(gateway, engine):
+    engine.say(SUMMARY)
+    request = {"instructions": " x" * 126_500, "input": " y" * 200_000}
+    error = gateway.responses("POST", "/compact", 400, model="gpt-oss-20b", **request)["error"]
+    assert (error["code"], engine.requests) == ("context_length_exceeded", [])

@@ -1,11 +1,16 @@
 """A history comes back with every turn, so whatever a client leaves in one is served."""
 
 import re
+import sys
 
 import pytest
 
+from gateway.api.responses.input.history import sent_back
+from gateway.api.responses.shapes.request import ResponsesRequest
+from gateway.api.responses.tools.toolset import Toolset
+from gateway.core.conversation import Call
 from harness.gateway import HELLO
-from harness.harmony import answer
+from harness.harmony import answer, call
 from harness.responses import function
 from tests.api.responses.test_tool_types import namespace, offered
 
@@ -147,3 +152,38 @@ def test_updates_change_the_tools(gateway, engine):
         history.append(update(tools=change))
         gateway.respond(input=history, tools=[function("a"), namespace("mail", function("send"))])
         assert offered(engine) == expected
+
+
+def test_the_work_for_updates_does_not_grow_with_references_times_tools():
+    def lines_run(count):
+        tools = [namespace("mail", *(function(f"f{number}") for number in range(count)))]
+        references = [{"type": "namespace", "name": "mail"}, {"type": "function", "name": "f0"}, {"type": "mcp"}]
+        changes = [{"replace": []}, {"remove": references}, {"add": [{"reference": each} for each in references]}]
+        request = ResponsesRequest(input=[update(tools=change) for change in changes * count], tools=tools)
+        lines, before = [], sys.gettrace()
+        sys.settrace(trace := lambda *_: lines.append(None) or trace)
+        try:
+            assert len(Toolset(request, request.input, {}).offered()) == count
+        finally:
+            sys.settrace(before)
+        return len(lines)
+
+    assert lines_run(100) < 5 * lines_run(25)
+
+
+def test_a_call_to_a_removed_shell_is_not_passed_on_as_a_command(gateway, engine):
+    engine.say(call("shell", "rm"))
+    removal = update(tools={"remove": [{"type": "shell"}]})
+    response = gateway.respond(input=[*HELLO, removal], tools=[function(), {"type": "shell"}])
+    assert [(item["type"], item["name"]) for item in response["output"]] == [("function_call", "shell")]
+
+
+def test_half_a_shell_call_is_not_expected_back():
+    toolset = Toolset(ResponsesRequest(tools=[{"type": "shell"}]), [], {})
+    assert sent_back(toolset, [Call("a", "shell", '{"commands":["l')]) == []
+
+
+def test_an_empty_unfinished_message_does_not_reopen_the_one_before(gateway, engine):
+    empty = said({"type": "output_text", "text": ""}, role="assistant", status="incomplete")
+    gateway.respond(input=[*HELLO, {"role": "assistant", "content": "Done."}, empty])
+    assert engine.prompt().endswith("Done.<|end|><|start|>assistant")

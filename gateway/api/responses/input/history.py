@@ -12,7 +12,8 @@ from gateway.api import attachments
 from gateway.api.responses.shapes import items as wire
 from gateway.api.responses.shapes.base import Unknown, of_type
 from gateway.api.responses.tools import approvals, client_tools, hosted_items
-from gateway.api.responses.tools.toolset import Toolset, names_in, qualified
+from gateway.api.responses.tools.declared import qualified
+from gateway.api.responses.tools.toolset import Toolset, names_in
 from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, Summary, UserText
 from gateway.store.encryption import Cipher
 from gateway.turn.compaction import apply_summary
@@ -80,7 +81,11 @@ def sent_back(toolset: Toolset, written: list[Item]) -> list[Item]:
         if isinstance(item, Call):
             match kind := toolset.declared(item.name).type:
                 case "shell" | "local_shell" | "apply_patch" | "tool_search":
-                    item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
+                    try:
+                        item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
+                    except msgspec.DecodeError:
+                        # The limit has cut it, and half a call of this type has no item.
+                        continue
         is_blank = item == Reasoning("") or (isinstance(item, AssistantText) and not item.text.strip())
         items += [] if is_blank else [item]
     return items

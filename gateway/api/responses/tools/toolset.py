@@ -2,9 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, assert_never
+from typing import assert_never
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.api.fields import packed
@@ -14,37 +13,22 @@ from gateway.api.responses.shapes.request import ResponsesRequest
 from gateway.api.responses.shapes.tools import (
     AnyTool,
     ClientTool,
-    ClientToolType,
     CustomTool,
     FunctionTool,
     GrammarInput,
     McpTool,
     NamespaceTool,
     OtherHostedTool,
-    ToolReference,
     ToolUpdate,
 )
 from gateway.api.responses.tools import client_tools
+from gateway.api.responses.tools.declared import DeclaredTool, DeclaredTools, qualified
 from gateway.api.responses.tools.hosted import Offer
 from gateway.api.tools import ToolRegistry
 from gateway.core import bounds
 from gateway.core.conversation import RawInput, Tool
 from gateway.core.errors import InvalidRequest, ToolUnavailable
 from gateway.core.options import ToolChoice
-
-
-class DeclaredTool(Struct, frozen=True):
-    """A tool as its client knows it. For an MCP tool, `namespace` is the server's label."""
-
-    type: Literal["function", "custom", "web_search", "code_interpreter", "mcp", ClientToolType]
-    name: str
-    namespace: str | None = None
-    needs_approval: bool = False
-
-
-def qualified(name: str, namespace: str | None) -> str:
-    """Returns the model's name for a tool. All its tools are in a namespace called `functions` already."""
-    return f"{namespace}.{name}" if namespace and namespace != "functions" else name
 
 
 def names_in(tools: Sequence[AnyTool | Unknown]) -> list[str]:
@@ -57,7 +41,10 @@ class Toolset:
     def __init__(self, request: ResponsesRequest, items: Sequence[AnyItem], offers: Mapping[int, Offer]) -> None:
         self._choice, self._parallel = request.tool_choice, request.parallel_tool_calls is not False
         self._registry = ToolRegistry()
-        self._declared: dict[str, DeclaredTool] = {}
+        self._declared = DeclaredTools()
+        choice = request.tool_choice
+        chosen = [] if choice is None or isinstance(choice, str) else choice.tools or [choice]
+        self._chosen_names = {each.name for each in chosen}
         self.offers = list(offers.values())
         self.notes = [offer.note for offer in self.offers if offer.note]
         self.echo = [echoed for at, tool in enumerate(request.tools or ()) if (echoed := _echoed(tool, offers.get(at)))]
@@ -75,17 +62,24 @@ class Toolset:
                 self._add_from_history(item.tools, may_defer=isinstance(item, AdditionalTools))
             elif isinstance(item, ConfigurationUpdate) and item.tools:
                 self._update(item.tools)
+        for name in self._declared.removed():
+            self._registry.hide(name)
 
     def offered(self) -> tuple[Tool, ...]:
         return self._registry.offered()
 
     def declared(self, name: str) -> DeclaredTool:
-        """A call to a tool that nobody declared passes on under the name that the model wrote."""
-        return self._declared.get(name) or DeclaredTool("function", name)
+        """A call to a tool that nobody declared passes on under the name that the model wrote.
+
+        So does one to a removed shell or server, since nothing has checked its arguments or run it.
+        """
+        tool = self._declared.by_name.get(name)
+        is_known = tool and (name in self._registry or tool.type in ("function", "custom"))
+        return tool if tool and is_known else DeclaredTool("function", name)
 
     def hosted_tool(self, name: str) -> Tool | None:
         """Returns the tool with its server, whether or not its calls wait for approval, if it is on offer."""
-        if name not in self._registry or self._declared[name].type != "mcp":
+        if self.declared(name).type != "mcp":
             return None
         return next(tool for offer in self.offers for tool in offer.tools if tool.name == name)
 
@@ -99,45 +93,19 @@ class Toolset:
         if given is None or isinstance(given, str):
             return self._registry.choice(given or "auto", parallel=self._parallel)
         if given.type == "allowed_tools":
-            names = [name for reference in given.tools or () for name in self._names(reference)]
+            names = [name for reference in given.tools or () for name in self._declared.names(reference)]
             return self._registry.choice(given.mode or "auto", names, parallel=self._parallel)
-        if names := self._names(given):
+        if names := self._declared.names(given):
             return self._registry.choice("required", names, parallel=False)
         self.check_server(given.server_label, "tool_choice")
         raise InvalidRequest(f"tool_choice demands {given.type[:100]!r}, which is not available.", param="tool_choice")
 
-    def _names(self, reference: ToolReference) -> list[str]:
-        """Returns the model's names for what is referred to."""
-        kind = "web_search" if reference.type.startswith("web_search") else reference.type
-        if kind in ("function", "custom"):
-            name = qualified(reference.name or "", reference.namespace)
-            if name in self._declared:
-                return [name]
-            namesakes = [key for key, tool in self._declared.items() if tool.name == name and tool.type == kind]
-            return namesakes if len(namesakes) == 1 else [name]
-        if kind == "namespace":
-            return [key for key, tool in self._declared.items() if tool.namespace == reference.name]
-        return [
-            key
-            for key, tool in self._declared.items()
-            if tool.type == kind and reference.server_label in (None, tool.namespace)
-            if kind != "mcp" or reference.name in (None, tool.name)
-        ]
-
     def _is_deferred(self, tool: FunctionTool | CustomTool) -> bool:
-        if not tool.defer_loading:
-            return False
-        choice = self._choice
-        return (
-            choice is None
-            or isinstance(choice, str)
-            or all(each.name != tool.name for each in choice.tools or [choice])
-        )
+        return bool(tool.defer_loading) and tool.name not in self._chosen_names
 
     def _add(self, tool: Tool, declared: DeclaredTool, *, replaces: bool) -> None:
         self._registry.add(tool, replaces=replaces)
-        self._registry.show(tool.name)
-        self._declared[tool.name] = declared
+        self._declared.add(tool.name, declared)
 
     def _add_offer(self, offer: Offer, *, may_run: bool) -> None:
         for tool in offer.tools:
@@ -153,18 +121,19 @@ class Toolset:
             if isinstance(tool, McpTool | OtherHostedTool) and tool.type in ("mcp", "file_search"):
                 self.notes.append(f"A tool of type {tool.type} was added to this conversation, but is not available.")
             for lowered, declared in _lowered(tool, self._is_deferred if may_defer and self._defers else None):
-                if lowered.name in self._declared or len(self._declared) < bounds.TOOLS:
+                if lowered.name in self._declared.by_name or len(self._declared.by_name) < bounds.TOOLS:
                     with contextlib.suppress(InvalidRequest):
                         self._add(lowered, declared, replaces=True)
 
     def _update(self, update: ToolUpdate) -> None:
-        removed = [name for reference in update.remove or () for name in self._names(reference)]
-        for name in removed if update.replace is None else self._declared:
-            self._registry.hide(name)
+        if update.replace is not None:
+            self._declared.remove_all()
+        for reference in update.remove or ():
+            self._declared.remove(reference)
         for entry in update.replace or update.add or ():
             self._add_from_history([entry.definition] if entry.definition else [], may_defer=True)
-            for name in self._names(entry.reference) if entry.reference else ():
-                self._registry.show(name)
+            if entry.reference:
+                self._declared.bring_back(entry.reference)
 
 
 def _lowered(
