@@ -24,6 +24,7 @@ from gateway.routing.catalog import Model
 from gateway.routing.route import Route
 
 _SCORES_AT_ONCE = 1024
+_STARTS_AT_ONCE = 32
 
 
 class RawPrompt(Struct, eq=False):
@@ -92,7 +93,7 @@ class RawRunner:
 
     async def _pieces(self, prompt: RawPrompt, state: RawState, live: bool) -> AsyncGenerator[Piece]:
         context, options = self._context, self._request.options
-        if self._count > 1:
+        if self._count > _STARTS_AT_ONCE:
             # Or one pass of the event loop would send off every choice's request.
             await context.let_others_run()
         context.stats.turns.append(stats := TurnStats(prompt.ids, options, state.usage, state.log, []))
@@ -136,7 +137,7 @@ class RawRunner:
             wanted = state.request(whole_characters=False) if keeps_token else TokenRequest(prompt.ids, 1, sampling)
             wanted.prompt_logprobs = self._request.prompt_logprobs
             try:
-                (tokens,) = [tokens async for tokens in failover.generate(_Scoring(wanted))]
+                *_, tokens = [tokens async for tokens in failover.generate(_Scoring(wanted))]
             except Unsupported as error:
                 error.param = self._request.scoring_param if error.param == "prompt_logprobs" else error.param
                 raise

@@ -14,7 +14,7 @@ from gateway.core.token_log import TokenLog
 from gateway.generation.failover import TokenRequest, Tokens
 from gateway.generation.stop_matcher import StopMatcher
 from gateway.harmony import tokenizer
-from gateway.harmony.markers import FIRST_SPECIAL, STOPS
+from gateway.harmony.markers import STOPS
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -116,10 +116,10 @@ class RawState:
 
     def _read(self, ids: list[int]) -> Piece:
         matcher = self._matcher
-        if matcher is None and self._stop_ids.isdisjoint(ids):
-            return Piece(self._text(ids), ids)
-        texts: list[str] = []
-        for count, token in enumerate(ids, 1):
+        # Only a stop string or a stop token needs a look at each token.
+        plain = 0 if matcher else min(map(ids.index, self._stop_ids.intersection(ids)), default=len(ids))
+        texts = [self._text(ids[:plain])]
+        for count, token in enumerate(ids[plain:], plain + 1):
             may_stop = self.usage.completion + count > self._sampling.min_tokens
             is_stop = may_stop and token in self._stop_ids
             text = self._text([token]) if self._request.keeps_stop or not is_stop else ""
@@ -133,8 +133,7 @@ class RawState:
         return Piece("".join(texts), ids)
 
     def _text(self, ids: list[int]) -> str:
-        shown = [token for token in ids if token < FIRST_SPECIAL] if self._request.skips_markers else ids
-        return self._decoder.decode(b"".join(map(tokenizer.spell, shown)))
+        return self._decoder.decode(tokenizer.spell_all(ids, skip_markers=self._request.skips_markers))
 
     def _end(self, piece: Piece, finish: Literal["stop", "length"]) -> None:
         """Releases all that was held back."""

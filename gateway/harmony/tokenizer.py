@@ -93,16 +93,27 @@ def spell(token: int) -> bytes:
     return text[starts[token] : starts[token + 1]] if 0 <= token < FIRST_SPECIAL else spelling(token).encode()
 
 
+def spell_all(ids: Iterable[int], *, skip_markers: bool = False) -> bytes:
+    text, starts = spellings()
+    return b"".join(
+        [
+            text[starts[token] : starts[token + 1]] if 0 <= token < FIRST_SPECIAL else spelling(token).encode()
+            for token in ids
+            if token < FIRST_SPECIAL or not skip_markers
+        ]
+    )
+
+
 def decode(ids: Iterable[int]) -> str:
     """Markers are spelled out, so encoding the result again makes them plain text."""
-    return b"".join(map(spell, ids)).decode(errors="replace")
+    return spell_all(ids).decode(errors="replace")
 
 
 def decode_in_slices(ids: Sequence[int], size: int) -> Iterator[str]:
     """Gives the text of each `size` ids. A character that two slices share goes with the second."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for start in range(0, len(ids), size):
-        yield decoder.decode(b"".join(map(spell, ids[start : start + size])), final=start + size >= len(ids))
+        yield decoder.decode(spell_all(ids[start : start + size]), final=start + size >= len(ids))
 
 
 def without_last_bytes(ids: Sequence[int], count: int) -> tuple[list[int], int]:

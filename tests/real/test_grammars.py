@@ -19,7 +19,8 @@ ASIDES = {tokenizer.encode(name[:end])[0] for name in ("analysis", "commentary")
 BIAS |= dict.fromkeys(SPACES, -5) | dict.fromkeys(ASIDES, -1.5) | {tokenizer.encode('"')[0]: 12.5}
 NO_ASIDES = BIAS | dict.fromkeys(ASIDES, -20)
 SEEDS = range(3)
-ENFORCED = [name for name in SCHEMAS if not (VLLM_ENV and name == "lengths")]
+# xgrammar is not given the lengths of strings, or the fractions in an enum.
+ENFORCED = [name for name in SCHEMAS if not (VLLM_ENV and name in ("lengths", "mixed enum"))]
 
 
 def turns(gateway, bias=BIAS, **fields):
