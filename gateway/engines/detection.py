@@ -23,9 +23,9 @@ ADAPTERS: dict[str, type[Engine]] = {
 _KIND_OF_OWNER = {"vllm-frontend-rs": "vllm"}
 
 
-def means(asked: str, name: str) -> bool:
-    """Whether `asked` is another spelling of the model's `name`. Another owner's model of that name is a fine-tune."""
-    return asked == short_name(name) or ("/" not in name and asked == f"openai/{name}")
+def spellings(name: str) -> tuple[str, str]:
+    """Returns the ways to write a model's name. Another owner's model of that name is a fine-tune."""
+    return name, short_name(name) if "/" in name else f"openai/{name}"
 
 
 class Listing(Struct, frozen=True):
@@ -40,7 +40,7 @@ class Listing(Struct, frozen=True):
         """Returns the engine's own name for the operator's, or its first model for none."""
         if name is None or name in self.cards:
             return name or next(iter(self.cards), None)
-        found = [own for own in self.cards if means(name, own)]
+        found = [own for own in self.cards if name in spellings(own)]
         return found[0] if len(found) == 1 else self.only_model
 
     def base_of(self, name: str) -> ModelCard:

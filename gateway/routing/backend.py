@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.config.tables import EngineSettings
 from gateway.core.errors import EngineUnavailable, GatewayError
@@ -68,6 +70,10 @@ class Backend(Struct, frozen=True):
     @property
     def slots(self) -> int | None:
         return self.settings.slots or (engine.description.slots if (engine := self.last_seen) else None)
+
+    def on_first_rank(self) -> Self:
+        """For a backend that was made before its server had told of its ranks."""
+        return replace(self, rank=self.server.ranks(self.model)[0])
 
     def ready_slots(self) -> int:
         """How many replies it can run at once without a wait. One that has a queue can't take another."""

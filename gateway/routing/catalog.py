@@ -8,7 +8,7 @@ from gateway.config import Settings
 from gateway.config.values import DefaultEffort
 from gateway.core.caller import Caller
 from gateway.core.errors import ModelNotFound
-from gateway.engines.detection import means
+from gateway.engines.detection import spellings
 from gateway.routing.fleet import Fleet
 from gateway.routing.pool import Pool, pool_by_wildcard, pool_named
 
@@ -105,8 +105,7 @@ class Catalog:
         pools = self._fleet.pools()
         if not asked or len(asked) > _LONGEST_NAME or not (pool := pool_by_wildcard(pools, asked)):
             return None
-        known = [*self._fleet.ever_listed, *(name for each in pools for name in each.names)]
-        if any(asked == name or means(asked, name) for name in known):
+        if asked in self._fleet.ever_listed or any(asked in spellings(name) for each in pools for name in each.names):
             return None
         if asked not in self._matched_wildcard:
             self._matched_wildcard.append(asked)

@@ -14,6 +14,7 @@ from gateway.config.tables import EngineSettings
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import EngineUnavailable, GatewayError
 from gateway.engines.batching import LoadGauge
+from gateway.engines.detection import spellings
 from gateway.engines.timeouts import Clock, Timeouts
 from gateway.routing.addresses import addresses_of
 from gateway.routing.backend import Backend, any_answers
@@ -56,7 +57,7 @@ class Fleet:
         self._known: dict[_Identity, EngineServer] = {}
         # For each rank of each server, the model that the settings ask of it.
         self.backends: list[Backend] = []
-        # No other model may answer for one of these after it has gone.
+        # Names in all their spellings. No other model may answer for one of these after it has gone.
         self.ever_listed: set[str] = set()
         self._adapters: set[str] = set()
         self._prefixes = PrefixIndex()
@@ -157,8 +158,9 @@ class Fleet:
 
     def _make_pools(self) -> None:
         for source in self._sources:
-            self.ever_listed.update(cards := source.server.listing.cards)
-            self._adapters.update(name for name, card in cards.items() if card.parent)
+            for name, card in source.server.listing.cards.items():
+                self.ever_listed.update(spellings(name))
+                self._adapters.update(spellings(name) if card.parent else ())
         self.backends = [backend for source in self._sources for backend in source.backends(self._adapters)]
         prefixes = self._prefixes if len({backend.url for backend in self.backends}) > 1 else None
         self._pools = pools_of(self.backends, self._settings.models, replace(self._template, prefixes=prefixes))

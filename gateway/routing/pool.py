@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from gateway.config.values import DefaultEffort
-from gateway.engines.detection import means
+from gateway.engines.detection import spellings
 from gateway.engines.timeouts import Clock, Timeouts
 from gateway.routing.backend import Backend, any_answers
 from gateway.routing.prefixes import PrefixIndex
@@ -55,7 +55,7 @@ class Pool(Struct, frozen=True, eq=False):
 def pool_named(pools: Sequence[Pool], name: str) -> Pool | None:
     """Another spelling of a name counts only if it can mean no other pool, leaving secondary ones aside."""
     found = [pool for pool in pools if name in pool.names]
-    found = found or [pool for pool in pools if any(means(name, own) for own in pool.names)]
+    found = found or [pool for pool in pools if any(name in spellings(own) for own in pool.names)]
     # Or loading an adapter could take a short name away from the clients of its base model.
     found = [pool for pool in found if not pool.is_secondary] or found
     return found[0] if len(found) == 1 else None

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.config.tables import EngineSettings, ModelSettings
-from gateway.engines.detection import means
+from gateway.engines.detection import spellings
 from gateway.routing.backend import Backend
 from gateway.routing.pool import Pool, pool_named
 from gateway.routing.server import EngineServer
@@ -24,7 +24,7 @@ class Source(Struct, frozen=True):
         """Returns one for each rank. The name of one of the `adapters` never renames a base model."""
         server, name = self.server, self.name
         model = server.listing.find(name)
-        is_exact = name is not None and not _is_among(name, [model or ""]) and _is_among(name, list(adapters))
+        is_exact = name in adapters and not (model and name in spellings(model))
         return [Backend(server, rank, self.settings, name, is_exact) for rank in server.ranks(model)]
 
 
@@ -34,12 +34,12 @@ def pools_of(backends: Sequence[Backend], tables: dict[str, ModelSettings], temp
     for backend in backends:
         if backend.name:
             members.setdefault(backend.name, {})[backend.url] = backend
-    taken = {*members, *(alias for table in tables.values() for alias in table.aliases)}
+    named = set(members)
     first = [(backend.model, backend) for backend in backends if backend.model and not backend.name]
-    primary = {*members, *(name for name, _ in first)}
+    primary = {*named, *(name for name, _ in first)}
     secondary = [(name, backend) for backend in backends for name in _secondary_models(backend)]
     for name, backend in first + secondary:
-        if name not in taken and (member := replace(backend, name=name, is_exact=True)).last_seen:
+        if name not in named and (member := replace(backend, name=name, is_exact=True)).last_seen:
             members.setdefault(name, {}).setdefault(member.url, member)
     pools = {
         name: replace(template, name=name, backends=list(by_url.values()), is_secondary=name not in primary)
@@ -48,7 +48,9 @@ def pools_of(backends: Sequence[Backend], tables: dict[str, ModelSettings], temp
     for name, table in tables.items():
         if pool := pool_named(list(pools.values()), name):
             pools[pool.name] = _with_table(pool, table)
-    return list(pools.values())
+    # The operator's alias outranks an engine's name.
+    aliases = {alias for pool in pools.values() for alias in pool.aliases}
+    return [pool for pool in pools.values() if pool.name not in aliases]
 
 
 def _secondary_models(backend: Backend) -> Iterator[str]:
@@ -61,10 +63,6 @@ def _secondary_models(backend: Backend) -> Iterator[str]:
 
 
 def _with_table(pool: Pool, table: ModelSettings) -> Pool:
-    aliases = [*pool.aliases, *(alias for alias in table.aliases if "*" not in alias)]
+    aliases = [*pool.aliases, *(alias for alias in table.aliases if "*" not in alias and alias != pool.name)]
     wildcards = [*pool.wildcards, *(alias for alias in table.aliases if "*" in alias)]
     return replace(pool, aliases=aliases, wildcards=wildcards, effort=table.reasoning_effort or pool.effort)
-
-
-def _is_among(name: str, names: list[str]) -> bool:
-    return any(name == other or means(name, other) for other in names)

@@ -1,100 +1,17 @@
 """Which engine gets a request. Engines are checked, and time passes, only when a test says so."""
 
-import asyncio
 import functools
 from collections import Counter
 
 import pytest
 
-from gateway.config import Settings
-from gateway.core.caller import Caller
-from gateway.core.counters import SharedCounters
-from gateway.core.errors import EngineHungUp, EngineLost, EngineUnavailable, ModelNotFound, QuarantinedPrompt
-from gateway.core.token_ids import PackedIds
+from gateway.core.errors import EngineLost, EngineUnavailable, ModelNotFound, QuarantinedPrompt
 from gateway.engines.traffic import Reply
-from gateway.routing.catalog import Catalog
-from gateway.routing.fleet import Fleet
-from gateway.routing.retry import Tries
-from gateway.routing.route import Route
 from harness.engine import ScriptedEngine
 from harness.gateway import Gateway, free_port, wait_for
 from harness.harmony import answer
-from tests.routing.clock import Clock
 
 SYSTEM = {"role": "system", "content": "One system prompt for all."}
-
-
-class Replica:
-    """The routing of one gateway process."""
-
-    def __init__(self, run, counters=None, **settings):
-        self.run, self.clock, self.counters = run, Clock(), counters or SharedCounters()
-        self.fleet = Fleet(Settings(**settings), self.counters, clock=self.clock)
-        self.catalog = Catalog(self.fleet, Settings(**settings))
-        self.check()
-
-    def check(self):
-        async def check_all():
-            await asyncio.gather(*(backend.check() for backend in self.fleet.backends))
-
-        self.run(check_all())
-
-    def pool(self, name=None):
-        return self.run(self.catalog.resolve(Caller(), name))
-
-    def request(self, key="", prompt=(1,)):
-        return Request(self.run, Route(self.pool(), "", PackedIds.of(prompt), key.encode))
-
-    def home(self, key):
-        request = self.request(key)
-        request.route.end(request.attempt)
-        return request.attempt.backend.url
-
-
-class Request:
-    """A request that is on an engine."""
-
-    def __init__(self, run, route):
-        self.run, self.route, self.tries = run, route, Tries()
-        self.attempt = run(route.begin(self.tries))
-
-    def answer(self):
-        self.tries = self.route.answered(self.attempt)
-        return self
-
-    def lose_engine(self, error=None):
-        try:
-            self.route.failed(self.attempt, error or EngineHungUp("Gone."), self.tries, gave_tokens=bool(error))
-        finally:
-            self.route.end(self.attempt)
-
-    def go_on(self):
-        self.attempt = self.run(self.route.begin(self.tries))
-        return self.attempt.backend
-
-
-@pytest.fixture
-def new_replica():
-    replicas = []
-
-    def new(**settings):
-        replicas.append(Replica(runner.run, **settings))
-        return replicas[-1]
-
-    with asyncio.Runner() as runner:
-        yield new
-        for replica in replicas:
-            runner.run(replica.fleet.aclose())
-
-
-@pytest.fixture
-def urls(fleet):
-    return [engine.url for engine in fleet.engines]
-
-
-@pytest.fixture
-def replica(new_replica, urls):
-    return new_replica(backend=urls)
 
 
 def conversation(number, turns=0):

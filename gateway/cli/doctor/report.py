@@ -44,6 +44,8 @@ async def examine(settings: Settings, trials: int, echo: Echo) -> bool:
 async def _examine_one(backend: Backend, settings: Settings, trials: int, echo: Echo) -> bool:
     if not await _show("engine", lambda: _identify(backend), echo):
         return False
+    # Each rank has its own prefix cache.
+    backend = backend.on_first_rank()
     engine = await backend.engine()
     probes = Probes(engine, length_is_reported=backend.settings.context_length is None)
     checks = [probes.token_ids, probes.stop_ids, probes.context_length, probes.grammar, probes.prefix_cache]
