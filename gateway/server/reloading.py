@@ -18,7 +18,7 @@ _RELOADABLE = {
     *("api_key", "keys", "trust_keys", "mcp", "max_tool_calls", "capture", "user_header"),
     *("max_concurrency", "max_queue", "drain_seconds", "stall_seconds", "stream_interval"),
     *("date", "reasoning_effort", "reasoning_budget", "stop_reasoning_loops", "restore_reasoning"),
-    *("reasoning_field", "reasoning_events"),
+    *("reasoning_field", "reasoning_events", "warm_prompts"),
 }
 # These too, unless the gateway runs its engine itself.
 _OF_ENGINES = {
