@@ -5,7 +5,7 @@ stack      CPU and first token of the gateway with vLLM's Rust front end, beside
 width      CPU of each feature at a usual size and at ten times that
 footprint  memory, start-up, time added to the first token, and stalls
 large      the largest legal requests: how long they hold other streams up, and their memory
-store      background streams, a slow or locked store, resent histories and large items
+store      background streams, a slow or locked store, resent histories, large items and the largest batch
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The store under load and in trouble: many background streams, locks, resent histories and large items."""
+"""The store under load and in trouble: many background streams, locks, resent histories, large items and batches."""
 
 import asyncio
 import base64
@@ -11,6 +11,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import sqlalchemy
 
 from benchmarks import footprint
@@ -188,6 +189,48 @@ async def large_items(options, store):
     )
 
 
+async def largest_batch(options, store):
+    """A batch at both limits is uploaded, run and downloaded, while another client keeps asking for `/health`."""
+    count, waits = options.times(options.times(bounds.BATCH_LINES)), []
+    text = Texts().english(2000)[: bounds.FILE_BYTES // bounds.BATCH_LINES - 300]
+
+    async def call(method, path, **content):
+        async with client.http.request(method, client.url + path, raise_for_status=True, **content) as response:
+            return await response.json()
+
+    async def probe():
+        while True:
+            started = time.perf_counter()
+            await call("GET", "/health")
+            waits.append(time.perf_counter() - started)
+            await asyncio.sleep(0.05)
+
+    with tempfile.TemporaryFile() as file:
+        for number in range(count):
+            body = {"messages": [{"role": "user", "content": f"{number} {text}"}]}
+            file.write(msgspec.json.encode({"custom_id": str(number), "body": body}) + b"\n")
+        size, _ = file.tell(), file.seek(0)
+        async with _replica(options, store) as client:
+            memory, probing = client.process.reset_peak_rss(), asyncio.create_task(probe())
+            async with client.timed() as sample:
+                uploaded = await call("POST", "/v1/files", data={"purpose": "batch", "file": file})
+                wanted = {"input_file_id": uploaded["id"], "endpoint": PATHS["chat"], "completion_window": "24h"}
+                batch = await call("POST", "/v1/batches", json=wanted)
+                while batch["status"] in ("validating", "in_progress"):
+                    await asyncio.sleep(0.5)
+                    batch = await call("GET", f"/v1/batches/{batch['id']}")
+                async with client.http.get(f"{client.url}/v1/files/{batch['output_file_id']}/content") as response:
+                    reported = [int(msgspec.json.decode(line)["custom_id"]) async for line in response.content]
+            probing.cancel()
+            memory = client.process.peak_rss() - memory
+    if sorted(reported) != list(range(count)):
+        raise Failure("the batch did not answer each line once")
+    yield f"CPU of each line of a batch of {count:,} lines and {size / _MB:.0f} MB", "ms", sample.cpu / count * 1e3
+    yield "Growth of the worker's memory at its peak", "MB", memory / _MB
+    yield "Longest wait of another client meanwhile", "ms", max(waits) * 1e3
+    yield "Its wait at the 99th percentile", "ms", sorted(waits)[len(waits) * 99 // 100] * 1e3
+
+
 def _size(store):
     pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     ((size,),) = store.execute(
@@ -203,7 +246,15 @@ async def _figures(workload, database, options):
 
 WORKLOADS = {
     f"{workload.__name__}:{database}": partial(_figures, workload, database)
-    for workload in (background_cost, background_limit, slow_store, locked_store, resent_history, large_items)
+    for workload in (
+        background_cost,
+        background_limit,
+        slow_store,
+        locked_store,
+        resent_history,
+        large_items,
+        largest_batch,
+    )
     for database in ("sqlite", "postgresql")
 }
 markdown = footprint.markdown

@@ -186,6 +186,14 @@ def test_the_largest_body_passes_and_a_larger_one_gets_an_error_in_json(scale):
     assert (reply.status_code, reply.json()["error"]["code"]) == (413, "request_too_large")
 
 
+def test_a_batch_file_may_be_larger_than_a_body(scale):
+    reply = scale.http.post("/v1/files", data={"purpose": "batch"}, files={"file": bytes(bounds.BODY_BYTES + 1)})
+    assert reply.json()["bytes"] == bounds.BODY_BYTES + 1
+    with socket.create_connection(("127.0.0.1", scale.http.base_url.port)) as client:
+        client.sendall(b"POST /v1/files HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % (2 * bounds.FILE_BYTES))
+        assert b"larger than 200 MiB" in client.recv(4096)
+
+
 def end_the_drain_early(replica):
     replica.process.terminate()
     wait_for(lambda: replica.http.get("/ready").status_code == 503)

@@ -195,6 +195,16 @@ def test_background_work_leaves_a_quarter_of_everything(run, gateway_slots, pool
     run(scenario, gateway_slots)
 
 
+def test_background_work_is_sent_back_after_a_while_to_find_its_engines_anew(run):
+    async def scenario(site):
+        await site.send("a", engines=engines(0), is_background=True)
+        site.clock.now += bounds.QUEUE_SECONDS
+        await site.settle()
+        assert site.refused()[0].task.exception().retry_after == 0
+
+    run(scenario, 100)
+
+
 def test_background_work_waits_for_interactive_requests(run):
     async def scenario(site):
         await site.send("a", 4, engines=engines(4))
