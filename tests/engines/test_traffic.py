@@ -63,3 +63,13 @@ def test_a_long_prompt_earns_time_for_those_behind_it_while_the_engine_passes_ch
 
 def test_a_slow_client_is_no_stall():
     assert first_stall(reply(tokens=5, is_waiting=False)) is None
+
+
+@pytest.mark.parametrize(("tokens", "expected"), [(0, [False, True]), (5, [False, False])])
+def test_a_reply_that_waits_for_its_first_token_shows_a_queue(tokens, expected):
+    traffic, seen = new_traffic(), []
+    traffic.open(reply(tokens=tokens))
+    for _ in expected:
+        traffic.advance(1, passes_checks=True)
+        seen.append(traffic.is_queueing())
+    assert seen == expected
