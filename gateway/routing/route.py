@@ -80,7 +80,9 @@ class Route:
         """Returns the seconds to wait before the next attempt. Raises the request's error if there is to be none."""
         backend, policy = attempt.backend, self._policy
         alone = [cohort.fail(mark) for cohort, mark in attempt.cohorts if not isinstance(error, EngineBusy)]
-        failure = Failure(backend.url, error, gave_tokens, any(alone[-1:]), backend.health.errors_in_a_row > 0)
+        # A new prompt on an engine that was otherwise idle has no neighbours to stand out from. Its retry may.
+        stood_out = any(alone[-1:]) and alone != [True, True]
+        failure = Failure(backend.url, error, gave_tokens, stood_out, backend.health.errors_in_a_row > 0)
         backend.record_failure(error, counts_as_error=self.has_choice and not gave_tokens)
         try:
             return policy.pause_after(failure, tries)

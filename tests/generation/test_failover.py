@@ -104,15 +104,24 @@ def test_a_custom_tools_input_goes_on_without_its_grammar(fleet, front):
     assert front.respond(stream=True, tools=tools)["status"] == "failed"
 
 
-@pytest.mark.parametrize(("places", "engines"), [([0] * 9, 2), ([4, 5, 6, 7], 3)], ids=["at once", "later"])
-def test_a_request_that_kills_engines_is_not_passed_round(fleet, front, question, places, engines):
+@pytest.mark.parametrize("places", [[0] * 9, [4, 5, 6, 7]], ids=["at once", "later"])
+def test_a_request_that_kills_engines_is_not_passed_round(fleet, front, question, places):
     relay = fleet.say(Relay(PARROT, *[(place, "close") for place in places]))
+    if not places[0]:
+        # Two engines may have been stopped under the only request that there was.
+        assert front.post(messages=question).status_code == 503
     for _ in range(3):
         reply = front.post(messages=question)
         assert (reply.json()["error"]["code"], reply.headers["x-should-retry"]) == ("request_breaks_engines", "false")
-    assert len(relay.attempts) == engines
+    assert len(relay.attempts) == 3
     fleet.say(PARROT)
     assert front.chat()["finish_reason"] == "stop"
+
+
+def test_the_only_request_is_served_again_after_two_engines_stopped_under_it(fleet, front, question):
+    fleet.say(Relay(PARROT, (0, "close"), (0, "close")))
+    assert front.error(503, messages=question)["code"] == "engine_unavailable"
+    assert front.chat(messages=question)["finish_reason"] == "stop"
 
 
 def test_busy_engines_are_all_tried_and_blame_nobody(fleet, front, question):
@@ -245,7 +254,7 @@ def test_llama_server_takes_over_at_the_start_of_a_split_character():
 
 def test_choices_do_not_spread_a_prompt_that_kills_engines(fleet, front, question):
     relay = fleet.say(Relay(PARROT, *[(0, "hang up")] * 40))
-    assert front.error(502, messages=question, n=32)["code"] == "request_breaks_engines"
+    assert front.error(503, messages=question, n=32)["code"] == "engine_unavailable"
     assert len(relay.attempts) == 2
 
 
