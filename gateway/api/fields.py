@@ -64,6 +64,8 @@ class StructuredOutputs(RequestModel):
 
 
 class StreamOptions(RequestModel):
+    """Says which chunks of a stream report the usage."""
+
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
     """Every chunk has the usage so far."""

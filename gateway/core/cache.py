@@ -14,6 +14,8 @@ _ENTRY_OVERHEAD = 500
 
 
 class Cache(Generic[K, V]):
+    """Keeps the values that were used last, up to a size in bytes."""
+
     def __init__(self, megabytes: int) -> None:
         self._entries: LRUCache[K, tuple[V, int]] = LRUCache(megabytes * 2**20, getsizeof=itemgetter(1))
         self._lock = threading.Lock()

@@ -11,12 +11,14 @@ Effort = Literal["none", "low", "medium", "high"]
 
 
 class Instruction(Struct, frozen=True):
-    """A system or developer message."""
+    """Is a system or developer message."""
 
     text: str
 
 
 class UserText(Struct, frozen=True):
+    """Is a message of the user."""
+
     text: str
     name: str | None = None
     # It stands for the earlier conversation, so truncation spares it.
@@ -24,11 +26,13 @@ class UserText(Struct, frozen=True):
 
 
 class Reasoning(Struct, frozen=True):
+    """Is a message that the model wrote on the analysis channel."""
+
     text: str
 
 
 class AssistantText(Struct, frozen=True):
-    """An answer or, where it is marked so or a call follows it, a preamble."""
+    """Is an answer or, where it is marked so or a call follows it, a preamble."""
 
     text: str
     name: str | None = None
@@ -36,6 +40,8 @@ class AssistantText(Struct, frozen=True):
 
 
 class Call(Struct, frozen=True):
+    """Is a call that the model made to a tool."""
+
     id: str
     name: str
     arguments: str
@@ -46,7 +52,7 @@ class Call(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
-    """A tool's result. It is shown even where the history has lost its call, or `call_id` is empty."""
+    """Is a tool's result. It is shown even where the history has lost its call, or `call_id` is empty."""
 
     call_id: str
     text: str
@@ -85,6 +91,8 @@ class Hosting(Struct, frozen=True):
 
 
 class Tool(Struct, frozen=True):
+    """Describes a tool that the model is offered."""
+
     name: str
     description: str = ""
     # Schemas stay JSON: that is hashable and keeps the order of properties.
@@ -116,10 +124,14 @@ class JsonFormat(Struct, frozen=True):
 
 
 class RegexFormat(Struct, frozen=True):
+    """The whole answer matches this pattern."""
+
     pattern: str
 
 
 class ChoiceFormat(Struct, frozen=True):
+    """The answer is exactly one of these texts."""
+
     choices: tuple[str, ...]
 
 
@@ -127,6 +139,8 @@ Format = JsonFormat | RegexFormat | ChoiceFormat
 
 
 class Conversation(Struct, frozen=True):
+    """Holds all that a prompt is rendered from."""
+
     items: list[Item]
     tools: tuple[Tool, ...] = ()
     format: Format | None = None

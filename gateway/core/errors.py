@@ -34,24 +34,34 @@ class GatewayError(Exception):
 
 
 class Unexpected(GatewayError):
+    """The gateway has a fault of its own. The client is told no more than that."""
+
     def __init__(self) -> None:
         super().__init__("The gateway failed unexpectedly; its log has the place.")
 
 
 class InvalidRequest(GatewayError):
+    """The request is at fault, and its sender can mend it."""
+
     status = 400
     code: str | None = "invalid_value"
 
 
 class Unsupported(InvalidRequest):
+    """The request has a field that the gateway knows and can't honour."""
+
     code = "unsupported_parameter"
 
 
 class InvalidSchema(InvalidRequest):
+    """A schema, pattern or grammar of the request is invalid."""
+
     code = "invalid_json_schema"
 
 
 class ContextOverflow(InvalidRequest):
+    """The prompt leaves the model no room to answer."""
+
     code = "context_length_exceeded"
 
     def __init__(self, detail: str) -> None:
@@ -74,22 +84,30 @@ class EngineRefusal(InvalidRequest):
 
 
 class Unauthorized(GatewayError):
+    """The API key is missing, wrong or expired."""
+
     status = 401
     code = "invalid_api_key"
     headers: Mapping[str, str] = {"www-authenticate": "Bearer"}
 
 
 class Forbidden(GatewayError):
+    """The caller may not do this."""
+
     status = 403
     code = "forbidden"
 
 
 class NotFound(GatewayError):
+    """What the request names does not exist, or belongs to another owner."""
+
     status = 404
     code = "not_found"
 
 
 class UnknownUrl(GatewayError):
+    """No route has this path and method."""
+
     code = "unknown_url"
 
     def __init__(self, message: str, status: int, headers: Mapping[str, str]) -> None:
@@ -98,10 +116,14 @@ class UnknownUrl(GatewayError):
 
 
 class ModelNotFound(NotFound):
+    """No model that the caller may use has this name."""
+
     code = "model_not_found"
 
 
 class PreviousResponseNotFound(NotFound):
+    """The response to be continued has gone, or something that it builds on has."""
+
     code = "previous_response_not_found"
 
     def __init__(self, message: str) -> None:
@@ -109,17 +131,21 @@ class PreviousResponseNotFound(NotFound):
 
 
 class Conflict(GatewayError):
+    """What the request names is in a state that does not allow this."""
+
     status = 409
     code = "conflict"
 
 
 class RateLimited(GatewayError):
+    """The request is over one of its key's limits."""
+
     status = 429
     code = "rate_limit_exceeded"
 
 
 class Overloaded(RateLimited):
-    """A limit that waiting will get a request past."""
+    """The request is over a limit that waiting will get it past."""
 
     retryable = True
 
@@ -135,17 +161,23 @@ class BudgetSpent(RateLimited):
 
 
 class QueueFull(GatewayError):
+    """The gateway has no slot for the request, and can't let it wait any longer."""
+
     status = 503
     code = "overloaded"
     retryable = True
 
 
 class TooLarge(GatewayError):
+    """The request is over a limit on its size."""
+
     status = 413
     code = "request_too_large"
 
 
 class EngineFailure(GatewayError):
+    """An engine has failed while it worked on the request."""
+
     status = 502
     code = "engine_error"
     retryable = True
@@ -156,11 +188,15 @@ class EngineLost(EngineFailure):
 
 
 class EngineStalled(EngineLost):
+    """The engine has sent no token for too long."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__(f"The engine sent no token for {seconds:.0f} s.")
 
 
 class QuarantinedPrompt(GatewayError):
+    """The prompt is taken to crash engines, and is refused for a while."""
+
     status = 502
     code = "request_breaks_engines"
 
@@ -180,6 +216,8 @@ class InvalidModelOutput(GatewayError):
 
 
 class EngineUnavailable(GatewayError):
+    """No engine can take the request now."""
+
     status = 503
     code = "engine_unavailable"
     retryable = True
@@ -194,12 +232,16 @@ class EngineHungUp(EngineUnavailable):
 
 
 class ToolUnavailable(GatewayError):
+    """An MCP server that the request needs does not answer."""
+
     status = 424
     code = "tool_unavailable"
     retryable = True
 
 
 class StoreUnavailable(GatewayError):
+    """The database is down, locked or too slow."""
+
     status = 503
     code = "store_unavailable"
     retryable = True
@@ -210,6 +252,8 @@ class StoreUnavailable(GatewayError):
 
 
 class ShuttingDown(GatewayError):
+    """The gateway is stopping, and another replica may take the request."""
+
     status = 503
     code = "shutting_down"
     retryable = True

@@ -12,6 +12,8 @@ from gateway.core.conversation import Summary
 
 
 class Kind(Enum):
+    """Says what one of the model's messages is."""
+
     REASONING = "reasoning"
     PREAMBLE = "preamble"
     ANSWER = "answer"
@@ -19,7 +21,7 @@ class Kind(Enum):
 
 
 class Repair(StrEnum):
-    """Ways in which output strays from the format."""
+    """Names the ways in which output strays from the format."""
 
     GARBLED_ROLE = auto()
     FOREIGN_ROLE = auto()
@@ -104,7 +106,7 @@ class ToolStarted(Struct):
 
 
 class ToolResult(Struct):
-    """The open call's result, as the model is shown it."""
+    """Holds the open call's result, as the model is shown it."""
 
     text: str
     failed: bool
@@ -145,6 +147,8 @@ FinishReason = Literal["stop", "calls", "length"]
 
 
 class Finished(Struct):
+    """The turn is over. This is its last event."""
+
     reason: FinishReason
     usage: Usage
     # The client's stop string that ended the answer, if one did.

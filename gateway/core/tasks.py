@@ -63,7 +63,7 @@ class TimeSlice:
 
 
 class PrefetchedStream(Generic[T]):
-    """A generator whose first step is under way or done. Unlike a generator, it can be closed before it is read."""
+    """Wraps a generator whose first step is under way or done. Unlike that, it can be closed before it is read."""
 
     def __init__(self, items: AsyncGenerator[T]) -> None:
         self._items = items

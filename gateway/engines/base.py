@@ -65,14 +65,14 @@ class Batch(Struct, gc=False):
 
 
 class ModelMeta(Struct, frozen=True):
-    """What llama.cpp adds to a model's card."""
+    """Holds what llama.cpp adds to a model's card."""
 
     n_vocab: int | None = None
     n_ctx: int | None = None
 
 
 class ModelCard(Struct, frozen=True):
-    """The part of an entry of `/v1/models` that stays the same until the engine is set up differently."""
+    """Holds the part of an entry of `/v1/models` that stays the same until the engine is set up differently."""
 
     id: str
     owned_by: str | None = None
@@ -86,7 +86,7 @@ class ModelCard(Struct, frozen=True):
 
 
 class Description(Struct, frozen=True):
-    """What an engine has said about itself and its model."""
+    """Holds what an engine has said about itself and its model."""
 
     model: str
     context_length: int | None = None

@@ -65,7 +65,7 @@ _decode = msgspec.json.Decoder(_Frame).decode
 
 
 class LlamaCpp(Engine):
-    """The adapter for llama-server."""
+    """Is the adapter for llama-server."""
 
     kind = "llamacpp"
     path = "/completion"

@@ -72,7 +72,7 @@ _decode_score = msgspec.json.Decoder(_Scored).decode
 
 
 class Sglang(Engine):
-    """The adapter for SGLang."""
+    """Is the adapter for SGLang."""
 
     kind = "sglang"
     path = "/generate"

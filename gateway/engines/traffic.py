@@ -15,7 +15,7 @@ _QUEUEING_SECONDS = 2
 
 
 class Reply(Struct, eq=False):
-    """What is known of a reply that is open, as far as it shows whether the reply has stalled."""
+    """Holds what is known of a reply that is open, as far as it shows whether the reply has stalled."""
 
     exchange: Exchange
     prompt_tokens: int

@@ -25,7 +25,7 @@ _NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, TimeoutError)
 
 
 class Transport:
-    """The connections to one engine. They are opened when first needed, so a process may fork until then."""
+    """Holds the connections to one engine. They are opened when first needed, so a process may fork until then."""
 
     def __init__(
         self, url: str, timeouts: Timeouts, key: str | None = None, ca_file: Path | None = None, address: str = ""
@@ -104,7 +104,7 @@ class Transport:
 
 
 class Exchange:
-    """One request and its reply. Entering sends it. Leaving early closes the connection, which stops the engine."""
+    """Is one request and its reply. Entering sends it. Leaving early closes the connection, which stops the engine."""
 
     __slots__ = ("_abort_reason", "_deadline", "_http", "_request", "_response", "_url", "status")
 

@@ -104,7 +104,7 @@ _decode_candidates = msgspec.json.Decoder(dict[int, _Candidate] | None).decode
 
 
 class Vllm(Engine):
-    """The adapter for vLLM."""
+    """Is the adapter for vLLM."""
 
     kind = "vllm"
     path = "/v1/completions"

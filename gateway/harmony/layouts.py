@@ -22,6 +22,8 @@ JSON_CONSTRAINT = "<|constrain|>json"
 
 
 class Layouts(Struct):
+    """Holds the fixed parts of a prompt as openai-harmony lays them out, with gaps for what varies."""
+
     # By effort, whether there are functions, whether there is a browser, and python's description. The date is gap 0.
     systems: dict[tuple[str, bool, bool, str | None], Layout]
     # By role, then name, channel, recipient and content type, each of which is None or its gap.

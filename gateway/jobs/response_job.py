@@ -19,7 +19,7 @@ _EVENTS_AT_ONCE = 64
 
 
 class NumberedEvent(Protocol):
-    """An event of a response's stream, which msgspec can encode."""
+    """Is an event of a response's stream, which msgspec can encode."""
 
     @property
     def type(self) -> str: ...

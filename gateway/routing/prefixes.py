@@ -25,7 +25,7 @@ class Prefix(Struct, frozen=True):
 
 
 class PrefixIndex:
-    """A table that all workers share, if it is made before they are forked. New entries overwrite old ones."""
+    """Is a table that all workers share, if it is made before they are forked. New entries overwrite old ones."""
 
     def __init__(self) -> None:
         self._entries = shared_floats(_ENTRIES)

@@ -33,7 +33,7 @@ class Cohort:
 
 
 class Quarantine:
-    """A table of prompts that all workers share. Each is refused for a while, or else is only a suspect."""
+    """Is a table of prompts that all workers share. Each is refused for a while, or else is only a suspect."""
 
     def __init__(self, counters: SharedCounters, timeouts: Timeouts, clock: Clock) -> None:
         self._counters = counters

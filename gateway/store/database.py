@@ -50,7 +50,7 @@ async def retry_during_outage(attempt: Callable[[], Awaitable[T]], seconds: floa
 
 
 class Database:
-    """One SQLite file or PostgreSQL database. It is opened and migrated at first use, or else at the next."""
+    """Is one SQLite file or PostgreSQL database. It is opened and migrated at first use, or else at the next."""
 
     def __init__(self, location: Path | str, cipher: Cipher, *, may_migrate: bool = True) -> None:
         self._may_migrate = may_migrate

@@ -28,7 +28,7 @@ class NewFile(RequestModel):
 
 
 class NewBatch(RequestModel):
-    """A request to run each line of a file."""
+    """Is the body of a request to run each line of a file."""
 
     input_file_id: str
     endpoint: Literal["/v1/chat/completions", "/v1/responses", "/v1/completions"]

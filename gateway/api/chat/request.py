@@ -21,6 +21,8 @@ from gateway.core import bounds
 
 
 class File(RequestModel):
+    """Holds an attached file's name, and its data in base64."""
+
     filename: str | None = None
     file_data: str | None = None
 
@@ -47,26 +49,36 @@ Content = str | Annotated[list[ContentPart | str], Field(fail_fast=True)]
 
 
 class FunctionCall(RequestModel):
+    """Holds a function's name and arguments, as they stand in a history."""
+
     name: Lenient[str] = None
     arguments: Any = None
 
 
 class CustomCall(RequestModel):
+    """Holds a custom tool's name and input, as they stand in a history."""
+
     name: Lenient[str] = None
     input: Any = None
 
 
 class ToolCall(HistoryModel):
+    """Is an earlier call of the model, to a function or to a custom tool."""
+
     id: Lenient[str] = None
     function: Lenient[FunctionCall] = None
     custom: Lenient[CustomCall] = None
 
 
 class ReasoningDetail(HistoryModel):
+    """Holds a piece of reasoning in OpenRouter's form."""
+
     text: Lenient[str] = None
 
 
 class Message(HistoryModel):
+    """Is one message of the conversation."""
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Annotated[Content | Any, Field(union_mode="left_to_right")] = None
     """Any other JSON value is shown as JSON."""
@@ -94,6 +106,8 @@ class _MayBeFlat(RequestModel):
 
 
 class Function(RequestModel):
+    """Declares a function, which takes JSON."""
+
     name: str
     description: str | None = None
     parameters: Json | None = None
@@ -101,31 +115,43 @@ class Function(RequestModel):
 
 
 class Grammar(RequestModel):
+    """Says which texts a custom tool takes."""
+
     syntax: Literal["lark", "regex"]
     definition: str
 
 
 class CustomFormat(_MayBeFlat):
+    """Holds a custom tool's grammar. Without one, the tool takes any text."""
+
     grammar: Grammar | None = None
 
 
 class Custom(RequestModel):
+    """Declares a custom tool, which takes plain text."""
+
     name: str
     description: str | None = None
     format: CustomFormat | None = None
 
 
 class ChatTool(_MayBeFlat):
+    """Is one entry of `tools`."""
+
     type: Literal["function", "custom", HostedType] = "function"
     function: Function | None = None
     custom: Custom | None = None
 
 
 class FunctionName(RequestModel):
+    """Names a tool."""
+
     name: str
 
 
 class NamedTool(_MayBeFlat):
+    """Refers to one of the request's tools."""
+
     type: Literal["function", "custom"] = "function"
     function: FunctionName = Field(validation_alias=AliasChoices("function", "custom"))
 
@@ -135,16 +161,22 @@ class NamedTool(_MayBeFlat):
 
 
 class AllowedTools(RequestModel):
+    """Lists the tools that the model may call, and says whether it must call one."""
+
     mode: Literal["auto", "required"] = "auto"
     tools: Annotated[list[NamedTool], Field(max_length=bounds.TOOLS, fail_fast=True)]
 
 
 class AllowedToolChoice(RequestModel):
+    """Is the `tool_choice` that narrows the model's choice to some tools."""
+
     type: Literal["allowed_tools"]
     allowed_tools: AllowedTools
 
 
 class JsonSchema(RequestModel):
+    """Holds the answer's schema, and the name and description that the model is shown with it."""
+
     name: FormatName | None = None
     description: str | None = None
     schema_: Json | None = Field(None, alias="schema")
@@ -153,6 +185,8 @@ class JsonSchema(RequestModel):
 
 
 class ResponseFormat(RequestModel):
+    """Says whether the answer is text, a JSON object, or JSON that fits a schema."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
     schema_: Json | None = Field(None, alias="schema")
@@ -160,6 +194,8 @@ class ResponseFormat(RequestModel):
 
 
 class ReasoningOptions(RequestModel):
+    """Says how the model reasons, in OpenRouter's form."""
+
     effort: EffortName | None = None
     enabled: bool | None = None
     exclude: bool | None = None

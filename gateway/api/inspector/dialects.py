@@ -14,7 +14,7 @@ _DATED_TYPE = re.compile(r"[a-z_]+_\d{8}")
 
 
 class AnyRequest(RequestModel):
-    """The body of a Chat Completions, Responses or Messages request."""
+    """Is the body of a Chat Completions, Responses or Messages request."""
 
     model_config = ConfigDict(extra="allow")
 

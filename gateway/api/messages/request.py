@@ -23,12 +23,16 @@ class ToolDefinition(RequestModel):
 
 
 class ChangedTool(RequestModel):
+    """Names or defines the tool that a block adds or removes."""
+
     type: Literal["tool_reference", "tool_definition"]
     name: str | None = None
     definition: ToolDefinition | None = None
 
 
 class Source(RequestModel):
+    """Holds a document's content."""
+
     type: str
     data: str | None = None
     content: "Content | None" = None
@@ -61,21 +65,29 @@ Content = str | Annotated[list[Block], Field(fail_fast=True)]
 
 
 class OutputFormat(RequestModel):
+    """Holds the schema that the answer must fit."""
+
     type: Literal["json_schema"]
     schema_: Json = Field(alias="schema")
 
 
 class TurnConfig(RequestModel):
+    """Sets the effort, from the message that has it on."""
+
     effort: EffortName | None = None
 
 
 class OutputConfig(TurnConfig):
+    """Sets the request's effort and the format of its answer."""
+
     format: OutputFormat | None = None
     task_budget: Json | None = None
     """Refused."""
 
 
 class InputMessage(HistoryModel):
+    """Is one message of the conversation."""
+
     role: Literal["user", "assistant", "system"]
     content: Content | None = None
     clear_at: Literal["next_user_message", "never"] | None = None
@@ -83,6 +95,8 @@ class InputMessage(HistoryModel):
 
 
 class Thinking(RequestModel):
+    """Says whether the model reasons, for how long, and whether the client sees that."""
+
     type: Literal["enabled", "adaptive", "between_tools", "disabled"]
     budget_tokens: Budget | None = None
     display: Literal["summarized", "omitted", "updates", "titles"] | None = None
@@ -93,12 +107,16 @@ class Thinking(RequestModel):
 
 
 class ToolUseChoice(RequestModel):
+    """Says whether the model may or must call a tool, and which."""
+
     type: Literal["auto", "any", "tool", "none"]
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
 
 class Amount(RequestModel):
+    """Counts tokens or tool uses."""
+
     type: Literal["input_tokens", "tool_uses"]
     value: Annotated[int, Field(ge=0)]
 
@@ -115,6 +133,8 @@ class ContextEdit(RequestModel):
 
 
 class ContextEdits(RequestModel):
+    """Lists the edits that are to shorten the prompt."""
+
     edits: Annotated[list[ContextEdit], Field(fail_fast=True)] | None = None
 
 

@@ -1,4 +1,4 @@
-"""A thinking block's signature is its reasoning, sealed. So reasoning that was never shown can come back."""
+"""A thinking block's signature is its reasoning, encrypted. So reasoning that was never shown can come back."""
 
 from msgspec import Struct
 
@@ -8,6 +8,8 @@ _PURPOSE = "thinking"
 
 
 class Signer(Struct, frozen=True):
+    """Writes and reads the signatures of one owner's thinking blocks."""
+
     cipher: Cipher
     owner: str
 

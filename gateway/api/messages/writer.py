@@ -37,22 +37,32 @@ class MessageStyle(Struct, frozen=True):
 
 
 class TextDelta(Struct, tag="text_delta", gc=False):
+    """Holds more of a text block."""
+
     text: str
 
 
 class ThinkingDelta(Struct, tag="thinking_delta", gc=False):
+    """Holds more of a thinking block."""
+
     thinking: str
 
 
 class InputDelta(Struct, tag="input_json_delta", gc=False):
+    """Holds more of a call's arguments."""
+
     partial_json: str
 
 
 class SignatureDelta(Struct, tag="signature_delta", gc=False):
+    """Holds the signature that ends a thinking block."""
+
     signature: str
 
 
 class BlockDelta(Struct, tag="content_block_delta", gc=False):
+    """Is the event that adds to the open block."""
+
     index: int
     delta: TextDelta | ThinkingDelta | InputDelta | SignatureDelta
 

@@ -22,6 +22,8 @@ from gateway.turn.service import TurnService
 
 
 class Echo(Protocol):
+    """Prints a part of the report, as `click.echo` does."""
+
     def __call__(self, message: str, *, nl: bool = True) -> None: ...
 
 

@@ -25,7 +25,7 @@ _BY_FORMAT = {
 
 
 class NoExample(Exception):
-    pass
+    """The demo can't make up a value that fits the schema."""
 
 
 def example_value(schema: Schema) -> Any:

@@ -40,7 +40,7 @@ class SchemaReader:
 
 
 class Document:
-    """One schema in draft 2020-12, with its references resolved.
+    """Holds one schema in draft 2020-12, with its references resolved.
 
     A flaw raises InvalidSchema, unless `lenient` has it mended. A schema past the limits of size always raises.
     """

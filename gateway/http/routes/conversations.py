@@ -19,15 +19,21 @@ from gateway.store.store import Store
 
 
 class NewConversation(RequestModel):
+    """Is the body of a request that creates a conversation."""
+
     items: Items | None = None
     metadata: Metadata | None = None
 
 
 class ConversationUpdate(RequestModel):
+    """Is the body of a request that replaces a conversation's metadata."""
+
     metadata: Metadata | None
 
 
 class NewItems(RequestModel):
+    """Is the body of a request that adds items to a conversation."""
+
     items: Items
 
 

@@ -15,7 +15,7 @@ ListOf = Annotated[list[T], Field(fail_fast=True)]
 
 
 class Shape(msgspec.Struct, omit_defaults=True):
-    """A JSON object. Unknown fields are ignored when it is read, and unset ones are left out when it is written."""
+    """Is a JSON object. Unknown fields are ignored when it is read, and unset ones left out when it is written."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -28,7 +28,7 @@ class Shape(msgspec.Struct, omit_defaults=True):
 
 
 class Unknown(dict[str, Any]):
-    """An item, a part or a tool of a type that the gateway does not know. It is kept as it came."""
+    """Is an item, a part or a tool of a type that the gateway does not know. It is kept as it came."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:

@@ -137,7 +137,7 @@ class SearchCall(CallItem):
 
 
 class ResultItem(KnownItem, kw_only=True):
-    """A tool's result. Codex also sends those that no call asked for, with a name and no `call_id`."""
+    """Is a tool's result. Codex also sends those that no call asked for, with a name and no `call_id`."""
 
     call_id: str | None = None
     name: str | None = None

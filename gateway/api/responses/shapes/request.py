@@ -52,7 +52,7 @@ class BackgroundOptions(RequestModel):
 
 
 class ResponsesRequest(GenerationRequest):
-    """A request to create a response, to count its input or to compact it."""
+    """Is the body of a request to create a response, to count its input or to compact it."""
 
     input: str | Items | None = None
     instructions: str | None = None
