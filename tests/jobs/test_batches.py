@@ -85,6 +85,7 @@ def test_a_bad_line_is_reported_and_the_rest_run(sdk):
         (8, "no body", "body"),
         (9, "streamed", "stream"),
     ]
+    assert errors[0]["error"]["message"].startswith("The line is not a valid JSON object")
     replies = [each["response"] for each in errors[7:]]
     assert [(each["status_code"], each["body"]["error"]["param"]) for each in replies] == [
         (400, "temperature"),

@@ -61,6 +61,7 @@ class InputParser:
             self._check_unique(parsed)
             parsed.body = self._body(envelope)
         except GatewayError as error:
+            error.message = error.message.replace("The request body", "The line")
             parsed.problem = error.with_traceback(None)
         return parsed
 
