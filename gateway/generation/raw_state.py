@@ -77,7 +77,6 @@ class RawState:
 
     def request(self, *, whole_characters: bool) -> TokenRequest:
         if whole_characters and (partial := self._decoder.getstate()[0]):
-            self._refuse_break("the engine was lost inside a character")
             self.log.append("inserted", *tokenizer.without_last_bytes(self.log.ids, len(partial)))
             self._decoder.reset()
         ids = self.log.ids
@@ -85,6 +84,8 @@ class RawState:
         return TokenRequest(prompt, self._room(), self._sampling.after(self.usage.completion))
 
     def interrupt(self) -> None:
+        if self._decoder.getstate()[0]:
+            self._refuse_break("the engine was lost inside a character")
         self._is_first_generation = False
 
     def feed(self, tokens: Tokens) -> Piece | None:
