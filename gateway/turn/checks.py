@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar, TypeVarTuple, assert_never
 
 import anyio
@@ -14,6 +15,7 @@ from gateway.core.conversation import ChoiceFormat, Format, JsonFormat, RawInput
 from gateway.core.errors import InvalidSchema
 from gateway.harmony.schema.document import Document, SchemaReader
 from gateway.turn import lark_validation, validation
+from gateway.turn.cpu_limit import call_within
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -57,7 +59,6 @@ class Checker:
     def __init__(self) -> None:
         self._checks: Cache[tuple[str, Tool | Format | RawInput], Check] = Cache(megabytes=16)
         self._workers = anyio.CapacityLimiter(_WORKERS)
-        self._processes = anyio.CapacityLimiter(_WORKERS)
 
     async def check_for_calls(self, tool: Tool, salt: str) -> Check | None:
         """None for a tool whose input may be anything."""
@@ -78,7 +79,7 @@ class Checker:
         check = SchemaCheck(salt, schema, isinstance(subject, Tool | JsonFormat), document.size if bounded else None)
         try:
             fault = await self._run(bounded, validation.schema_fault, salt, check.schema)
-        except (TimeoutError, anyio.BrokenWorkerProcess):
+        except anyio.BrokenWorkerProcess:
             fault = "#", f"it takes more than {bounds.CHECK_SECONDS} s to compile"
         if fault and isinstance(subject, RegexFormat):
             raise InvalidSchema(f"Invalid regex: {fault[1]}.")
@@ -91,7 +92,7 @@ class Checker:
     async def _lark_check(self, name: str, given: RawInput, salt: str) -> Check:
         try:
             fault = await self._run(False, lark_validation.grammar_fault, salt, given.grammar)
-        except (TimeoutError, anyio.BrokenWorkerProcess):
+        except anyio.BrokenWorkerProcess:
             fault = f"it takes more than {bounds.CHECK_SECONDS} s to compile"
         if fault:
             raise InvalidSchema(f"Invalid Lark grammar for tool {name!r}: {fault.removesuffix('.')}.")
@@ -104,16 +105,15 @@ class Checker:
                 return await self._run(False, lark_validation.violation, check.salt, check.grammar, text)
             quick = check.nodes is not None and check.nodes * len(text) <= _QUICK_NODES_TIMES_CHARS
             return await self._run(quick, validation.violation, check.salt, check.schema, text, check.is_json)
-        except (TimeoutError, anyio.BrokenWorkerProcess):
+        except anyio.BrokenWorkerProcess:
             return f"it could not be checked within {bounds.CHECK_SECONDS} s"
 
     async def _run(self, quick: bool, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         if quick:
             return function(*arguments)
-        # The clock starts once a worker is free.
-        async with self._workers:
-            with anyio.fail_after(bounds.CHECK_SECONDS):
-                return await anyio.to_process.run_sync(function, *arguments, cancellable=True, limiter=self._processes)
+        # Only CPU time counts, or a valid schema would be refused whenever the machine is busy.
+        limited = partial(call_within, bounds.CHECK_SECONDS, function, *arguments)
+        return await anyio.to_process.run_sync(limited, cancellable=True, limiter=self._workers)
 
 
 def _document(subject: Tool | Format) -> Document:

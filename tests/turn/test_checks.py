@@ -4,6 +4,7 @@ import json
 import msgspec
 import pytest
 
+from gateway.core import bounds
 from gateway.core.conversation import RawInput, Tool
 from gateway.core.errors import InvalidSchema
 from gateway.turn import lark_validation
@@ -63,6 +64,14 @@ def test_a_lark_tool_is_checked_and_an_invalid_grammar_is_refused():
     assert passes(Tool("t", raw=RawInput("lark", 'start: "yes" | "no"')), "yes", "garbage") == [True, False]
     with pytest.raises(InvalidSchema, match=r"Lark grammar for tool 't'.*missing"):
         passes(Tool("t", raw=RawInput("lark", "start: missing")))
+
+
+def test_only_a_checks_own_work_counts_toward_its_limit(monkeypatch):
+    """Starting its process takes longer than this, and so does waiting for a core on a busy machine."""
+    monkeypatch.setattr(bounds, "CHECK_SECONDS", 0.05)
+    assert passes(Tool("t", raw=RawInput("regex", "a+")), "aa", "b") == [True, False]
+    with pytest.raises(InvalidSchema, match="to compile"):
+        passes(Tool("t", raw=RawInput("lark", "start: " + '"a"? ' * 20)))
 
 
 PATCH = "*** Begin Patch\n*** Add File: a\n+\n+x\r\n*** Update File: b\n@@ f\n-x\n \n*** End Patch"
