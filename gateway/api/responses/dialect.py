@@ -10,10 +10,11 @@ from gateway.api.dialect import Lowered
 from gateway.api.errors import error_body
 from gateway.api.prefill import without_prefill
 from gateway.api.responses.input import lowering
-from gateway.api.responses.input.history import conversation_items, sent_back
+from gateway.api.responses.input.history import conversation_items
 from gateway.api.responses.input.items import as_items, from_store, resolved, storable
 from gateway.api.responses.output.items import ItemBuilder
 from gateway.api.responses.output.reply import ResponsesReply
+from gateway.api.responses.output.sent_back import sent_back
 from gateway.api.responses.output.writer import ResponseWriter
 from gateway.api.responses.shapes.items import AnyItem
 from gateway.api.responses.shapes.request import ResponsesRequest
@@ -103,7 +104,7 @@ class ResponsesDialect(Struct, frozen=True):
             lowering.options_of(request, toolset, response_id, settings.max_tool_calls),
             choices=1 if self.generates else 0,
             only_compacts=only_compacts,
-            sent_back=partial(sent_back, toolset),
+            sent_back=partial(sent_back, toolset=toolset, pages=hosted.pages, has_format=bool(conversation.format)),
             tool_thread=hosted.thread,
             approved_calls=tuple(approved.values()),
         )

@@ -13,7 +13,7 @@ from gateway.api.responses.shapes import items as wire
 from gateway.api.responses.shapes.base import Unknown, of_type
 from gateway.api.responses.tools import approvals, client_tools, hosted_items
 from gateway.api.responses.tools.declared import qualified
-from gateway.api.responses.tools.toolset import Toolset, names_in
+from gateway.api.responses.tools.toolset import names_in
 from gateway.core.conversation import AssistantText, Call, Instruction, Item, Reasoning, Result, Summary, UserText
 from gateway.store.encryption import Cipher
 from gateway.turn.compaction import apply_summary
@@ -72,23 +72,6 @@ def conversation_items(
             case _:
                 assert_never(item)
     return shown
-
-
-def sent_back(toolset: Toolset, written: list[Item]) -> list[Item]:
-    """Returns the items that a response's output comes back as. Each of the model's messages has one of its own."""
-    items: list[Item] = []
-    for item in written:
-        if isinstance(item, Call):
-            match kind := toolset.declared(item.name).type:
-                case "shell" | "local_shell" | "apply_patch" | "tool_search":
-                    try:
-                        item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
-                    except msgspec.DecodeError:
-                        # The limit has cut it, and half a call of this type has no item.
-                        continue
-        is_blank = item == Reasoning("") or (isinstance(item, AssistantText) and not item.text.strip())
-        items += [] if is_blank else [item]
-    return items
 
 
 def _last_summary(items: Sequence[wire.AnyItem], cipher: Cipher, owner: str) -> tuple[object, Summary | None]:
