@@ -83,9 +83,9 @@ def test_back_to_back_streams(scripted):
 
 
 def test_tool_choice_none_overrules_the_model(scripted, stream):
-    reply = scripted.chat(stream, tools=[tool()], tool_choice="none", max_tokens=60)
+    reply = scripted.chat(stream, tools=[tool()], tool_choice="none", max_tokens=300)
     # Kept from its call, the scripted model may begin again, as often as the grammar lets it.
-    assert not reply["calls"] and reply["reasoning"].startswith("Let me ponder")
+    assert not reply["calls"] and reply["reasoning"].startswith("Let me ponder") and reply["finish_reason"] == "stop"
 
 
 def test_a_format_with_nested_models(scripted, stream):

@@ -36,6 +36,7 @@ _ANY_JSON = JsonFormat(b"{}")
 # The names of the tools that share a start of the recipient and a body.
 _Bodies = dict[tuple[str, Node], list[str]]
 
+_MOST_COMMENTARY_ASIDES = 3
 _NEXT = sequence(START, "assistant")
 _ANY_CHANNEL = choice("commentary", "analysis", "final")
 _TYPE_NAME = choice("json", "JSON", "code")
@@ -103,14 +104,20 @@ def describe(shape: TurnShape) -> Node:
     def aside(name: Node) -> Node:
         return sequence(name, MESSAGE, Prose(closed=True), _NEXT)
 
-    # Without reasoning there is one preamble at most, or the model could think on in preambles.
-    any_aside = aside(choice("analysis", "commentary", "commentary:analysis") if shape.may_reason else "commentary")
-    turn = sequence(Repeat(sequence(CHANNEL, any_aside), 0, None if shape.may_reason else 1), ending(CHANNEL))
+    # Asides on commentary are few, or a model that is kept from a call could begin it again and again. Without
+    # reasoning there is one at most, or the model could think on in preambles.
+    commentary = ["commentary", "commentary:analysis"] if shape.may_reason else ["commentary"]
+    reasoning = Repeat(sequence(CHANNEL, aside("analysis"))) if shape.may_reason else ""
+    later_asides: Node = ""
+    for _ in range(_MOST_COMMENTARY_ASIDES if shape.may_reason else 1):
+        later_asides = optional(CHANNEL, aside(choice(*commentary)), reasoning, later_asides)
+    turn = sequence(reasoning, later_asides, ending(CHANNEL))
     if shape.entry is EntryPoint.ROLE:
         return turn
     after_aside = turn if shape.may_reason or shape.entry is EntryPoint.REASONING else ending(CHANNEL)
     if shape.entry is EntryPoint.CHANNEL:
-        return choice(ending(""), sequence(any_aside, after_aside))
+        channels = ["analysis", *commentary] if shape.may_reason else commentary
+        return choice(ending(""), sequence(aside(choice(*channels)), after_aside))
     return sequence(Prose(closed=True), _NEXT, after_aside)
 
 
