@@ -129,22 +129,29 @@ async def thread(gateway, _):
         "waited": f"{last.waited:,}",
         "first token, s": f"{last.first_token:.2f}",
         "cold, s": f"{cold:.2f}",
+        "Warmed tokens": f"{gateway.metric('warming_tokens_total', kind='warmed'):,.0f}",
+        "of which used": f"{gateway.metric('warming_tokens_total', kind='used'):,.0f}",
     }
 
 
 async def load(gateway, arguments):
-    """More agents than the engine has slots, each with a pause in which a prompt could be warmed."""
+    """More agents than the engine has slots, each with a pause in which a prompt could be warmed.
+
+    The figures are taken when the first agent is done, since the engine is no longer saturated after that.
+    """
     async with session(gateway) as http:
         agents = [Agent(http, (10,), lambda: asyncio.sleep(0.1), system_tokens=100) for _ in range(arguments.agents)]
         started = time.monotonic()
-        await asyncio.gather(*(agent.run(3) for agent in agents))
-        seconds = time.monotonic() - started
-    steps = [step for agent in agents for step in agent.steps]
-    read = sum(step.waited for step in steps) + gateway.metric("warming_tokens_total", kind="warmed")
+        tasks = [asyncio.create_task(agent.run(3)) for agent in agents]
+        await next(asyncio.as_completed(tasks))
+        seconds, steps = time.monotonic() - started, [step for agent in agents for step in agent.steps]
+        warmed = gateway.metric("warming_tokens_total", kind="warmed")
+        await asyncio.gather(*tasks)
     return {
         "Requests a second": figure(len(steps) / seconds),
         "Median first token, s": f"{statistics.median(step.first_token for step in steps):.2f}",
-        "Prompt tokens read": f"{read:,.0f}",
+        "Waited tokens": f"{sum(step.waited for step in steps):,}",
+        "Warmed tokens": f"{warmed:,.0f}",
     }
 
 
@@ -168,10 +175,7 @@ def main():
             rows = []
             for mode in [*MODES] * arguments.rounds:
                 with Gateway("--backend", url, "--stall-seconds", 300, MODES[mode], *flags) as gateway:
-                    row = {"Warming": mode} | asyncio.run(workloads[name](gateway, arguments))
-                    for kind in ("warmed", "used"):
-                        row[kind.title()] = f"{gateway.metric('warming_tokens_total', kind=kind):,.0f}"
-                rows.append(row)
+                    rows.append({"Warming": mode} | asyncio.run(workloads[name](gateway, arguments)))
             print(f"\n{name}\n\n{table(list(rows[0]), [row.values() for row in rows])}", flush=True)
 
 

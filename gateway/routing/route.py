@@ -120,8 +120,9 @@ class Route:
         tries.engine = backend.url
         if prefixes := self._pool.prefixes:
             prefixes.add(self._prefix_key, self._prompt, backend.url, prefix)
-            attempt.uncached_tokens = self._prompt.count - (prefix.tokens if prefix.url == backend.url else 0)
-            backend.rank.uncached_tokens.add(attempt.uncached_tokens)
+        # Warming reads this even where there is only one engine.
+        attempt.uncached_tokens = self._prompt.count - (prefix.tokens if prefix.url == backend.url else 0)
+        backend.rank.uncached_tokens.add(attempt.uncached_tokens)
         return attempt
 
     async def _fit(self, tries: Tries) -> Sequence[Backend]:

@@ -81,9 +81,12 @@ class PromptSender:
         return False
 
     def _has_spare_capacity(self) -> bool:
-        """llama-server has no priorities, and a prompt that it reads holds up every reply."""
-        load = self._backend.traffic.load.total()
-        return 2 * load < self._backend.ready_slots() and not (load and self._engine.caches_by_slot)
+        """No real prompt may be waiting to be read. On llama-server, reading one also holds up every reply."""
+        backend = self._backend
+        load = backend.traffic.load.total()
+        if backend.rank.uncached_tokens.total() or (load and self._engine.caches_by_slot):
+            return False
+        return 2 * load < backend.ready_slots()
 
     async def _read_unless_needed(self, ids: PackedIds, cached: int) -> int | None:
         """Gives None as soon as any worker sends the engine a request, since few engines run with priorities on."""

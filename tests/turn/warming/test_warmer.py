@@ -121,12 +121,16 @@ def test_llama_server_reads_a_long_prompt_in_steps():
         assert len(second) - len(first) == 512 and last[: len(second)] == second
 
 
-@pytest.mark.parametrize("kind", ["vllm", "llamacpp"])
-def test_an_engine_without_spare_capacity_gets_none(kind):
+@pytest.mark.parametrize(
+    ("kind", "slots", "said"),
+    [("vllm", 2, "<|channel|>"), ("vllm", 64, ""), ("llamacpp", 8, "<|channel|>")],
+    ids=["half full", "a prompt is waiting", "not idle"],
+)
+def test_an_engine_without_spare_capacity_gets_none(kind, slots, said):
     with ScriptedEngine(kind) as engine, concurrent.futures.ThreadPoolExecutor() as threads:
-        config = f'[models.m]\nbackend = [{{ url = "{engine.url}", slots = {2 if kind == "vllm" else 8} }}]'
+        config = f'[models.m]\nbackend = [{{ url = "{engine.url}", slots = {slots} }}]'
         with Gateway("--drain-seconds", 0, config=config, environment=AS_IT_COMES) as gateway:
-            engine.say(Say("<|channel|>final<|message|>Hm", fault="stall"), LONG)
+            engine.say(Say(said, fault="stall"), LONG)
             threads.submit(httpx.post, f"{gateway.url}/v1/chat/completions", json={"messages": HELLO}, timeout=60)
             wait_for(lambda: engine.requests)
             gateway.chat()
