@@ -15,7 +15,7 @@ def shared_keyed(shared_engine):
         [models.small]
         backend = "{shared_engine.url}"
     """
-    with Gateway(config=config) as gateway:
+    with Gateway(config=config, environment={"HARMONY_GATEWAY_DATE": ""}) as gateway:
         yield gateway
 
 
