@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gateway.api.dialect import Dialect, Lowered, LoweredRaw, ReplyT, RequestT
-from gateway.api.refusals import refuse_unsupported
+from gateway.api.refusals import refuse_unsupported, unsupported
 from gateway.core import bounds
 from gateway.core.context import RequestContext
 from gateway.core.effort import with_stated_effort
@@ -72,6 +72,9 @@ class Pipeline:
     ) -> tuple[Lowered[ReplyT] | LoweredRaw[ReplyT], Model]:
         context.stats.requested_model = request.model
         refuse_unsupported(request)
+        if (request.priority or 0) < 0 and context.caller.salt and not context.caller.is_operator:
+            # A caller has a salt where there are other tenants, and those would wait for it.
+            raise unsupported("priority", "Beside other keys, only a key with operator = true may go below 0.")
         lowered = await dialect.lower(request, context)
         if request.cache_salt:
             # Mixed with the tenant's, or a caller could name another tenant's part of a cache.

@@ -18,7 +18,8 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     "top_logprobs": 0,
     # Responses
     **dict.fromkeys(("input", "instructions", "max_output_tokens", "previous_response_id")),
-    **dict.fromkeys(("personality", "previous_input_messages", "prompt", "storage_routing")),
+    "background": False,
+    **dict.fromkeys(("conversation", "personality", "previous_input_messages", "prompt", "storage_routing")),
     # Messages
     **dict.fromkeys(("compaction", "container", "mcp_servers", "output_config", "stop_sequences", "system")),
     "resumption": {"type": "disabled"},

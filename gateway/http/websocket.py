@@ -146,10 +146,11 @@ class Session:
         self._observer.watch(context, self._socket.headers.get("traceparent"))
         try:
             reply = await self._respond(lane, request, context)
-        except GatewayError as error:
+        except Exception as cause:
+            error = as_gateway_error(cause)
             stats.status, stats.error = error.status, error
             await self._send(lane, [steer.failure("successor_creation_failed", error.message) for steer in steers])
-            raise
+            raise error from None
         finally:
             context.close()
         response = reply.writer.response

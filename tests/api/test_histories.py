@@ -75,3 +75,9 @@ def test_what_messages_may_hold(gateway, engine):
     result = {"type": "tool_result", "tool_use_id": "a", "content": {"sky": 1}}
     prompt = prompt_after(gateway, engine, MESSAGES, user(cited), foreign, assistant(USE), user(result))
     assert all(text in prompt for text in ("Tides", "So far, so good.", '{"sky":1}')) and "server_tool" not in prompt
+
+
+def test_a_flawed_change_of_tools_is_passed_over(gateway, engine):
+    definitions = [{"name": "no schema"}, {"name": "sound", "input_schema": {"type": "object"}}]
+    added = [{"type": "tool_addition", "tool": {"type": "tool_definition", "definition": each}} for each in definitions]
+    assert "type sound" in prompt_after(gateway, engine, MESSAGES, {"role": "system", "content": added})

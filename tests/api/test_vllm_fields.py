@@ -136,6 +136,14 @@ def test_a_cache_salt_is_mixed_with_the_tenants(engine):
     assert salts[1] == salts[2] and len(set(salts)) == 4
 
 
+def test_only_an_operator_may_pass_other_keys(engine):
+    keys = '[keys.user]\nkey = "user"\n[keys.operator]\nkey = "operator"\noperator = true'
+    with Gateway("--backend", engine.url, config=keys) as gateway:
+        for key, priority, status in (("user", -1, 400), ("user", 1, 200), ("operator", -1, 200)):
+            gateway.http.headers["authorization"] = f"Bearer {key}"
+            assert gateway.post(priority=priority).status_code == status
+
+
 def test_priority_on_vllm(gateway, engine):
     gateway.chat(priority=-3)
     gateway.chat()

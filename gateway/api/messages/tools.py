@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+import contextlib
+from gateway.core.errors import InvalidRequest
 from gateway.api.body import required
 from gateway.api.fields import packed
 from gateway.api.messages.client_tools import CLIENT_TOOLS
@@ -32,7 +34,9 @@ def tools_of(request: MessagesRequest) -> ToolRegistry:
     deferred.discard((request.tool_choice or _AUTO).name or "")
     for block, place in _blocks_of(request):
         if block.type in TOOL_CHANGES:
-            deferred.discard(_change(tools, block, place))
+            # It is history, so one that is flawed changes nothing and is no reason to refuse the request.
+            with contextlib.suppress(InvalidRequest):
+                deferred.discard(_change(tools, block, place))
         elif block.type == "tool_use":
             deferred.discard(block.name or "")
         elif block.type == "tool_result" and isinstance(block.content, list):
