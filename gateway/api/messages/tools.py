@@ -1,11 +1,10 @@
 """The tools that the model is offered at the end of a conversation, and how it may use them."""
 
+import contextlib
 from collections.abc import Iterator
 
 import msgspec
 
-import contextlib
-from gateway.core.errors import InvalidRequest
 from gateway.api.body import required
 from gateway.api.fields import packed
 from gateway.api.messages.client_tools import CLIENT_TOOLS
@@ -14,6 +13,7 @@ from gateway.api.messages.request import Block, MessagesRequest, ToolDefinition,
 from gateway.api.refusals import unsupported
 from gateway.api.tools import ToolRegistry
 from gateway.core.conversation import Tool
+from gateway.core.errors import InvalidRequest
 from gateway.core.options import ToolChoice
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")

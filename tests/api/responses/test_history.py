@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gateway.api.responses.input.history import sent_back
+from gateway.api.responses.output.sent_back import sent_back
 from gateway.api.responses.shapes.request import ResponsesRequest
 from gateway.api.responses.tools.toolset import Toolset
 from gateway.core.conversation import Call
@@ -180,7 +180,7 @@ def test_a_call_to_a_removed_shell_is_not_passed_on_as_a_command(gateway, engine
 
 def test_half_a_shell_call_is_not_expected_back():
     toolset = Toolset(ResponsesRequest(tools=[{"type": "shell"}]), [], {})
-    assert sent_back(toolset, [Call("a", "shell", '{"commands":["l')]) == []
+    assert sent_back([Call("a", "shell", '{"commands":["l')], toolset=toolset, pages=None, has_format=False) == []
 
 
 def test_an_empty_unfinished_message_does_not_reopen_the_one_before(gateway, engine):

@@ -2,6 +2,7 @@
 
 import copy
 
+import msgspec
 from msgspec.structs import replace
 
 from gateway.api.responses.tools import client_tools
@@ -21,7 +22,11 @@ def sent_back(written: list[Item], *, toolset: Toolset, pages: Pages | None, has
             is_browsing = item.name.startswith("browser.")
             match kind := toolset.declared(item.name).type:
                 case "shell" | "local_shell" | "apply_patch" | "tool_search":
-                    item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
+                    try:
+                        item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
+                    except msgspec.DecodeError:
+                        # Half a call of this type has no item.
+                        continue
         elif isinstance(item, Result) and pages and is_browsing:
             pages.add(item.text)
         elif isinstance(item, AssistantText) and pages:
