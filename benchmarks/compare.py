@@ -1,6 +1,7 @@
 """The gateway's CPU beside that of other front ends."""
 
 import contextlib
+import itertools
 import statistics
 from functools import partial
 
@@ -65,15 +66,19 @@ async def run(names, options):
         starters |= {
             name: partial(front_ends.start, name, options.peers) for name in front_ends.installed(options.peers)
         }
-    rows = []
-    for front_end, start in starters.items():
-        # Every front end gets the same text.
-        texts, client = Texts(), None
-        async with contextlib.AsyncExitStack() as stack:
-            for name in names:
-                with recorded(rows, front_end=front_end, workload=name) as row:
-                    client = client or await stack.enter_async_context(start())
-                    row |= await measure(name, client, texts, options)
+    return await side_by_side(starters, {name: partial(measure, name) for name in names}, options)
+
+
+async def side_by_side(starters, workloads, options):
+    """The front ends take turns at each workload, since a machine's speed drifts within minutes."""
+    # Every front end gets the same text.
+    rows, clients, texts = [], {}, {front_end: Texts() for front_end in starters}
+    async with contextlib.AsyncExitStack() as stack:
+        for (name, workload), (front_end, start) in itertools.product(workloads.items(), starters.items()):
+            with recorded(rows, front_end=front_end, workload=name) as row:
+                if front_end not in clients:
+                    clients[front_end] = await stack.enter_async_context(start())
+                row |= await workload(clients[front_end], texts[front_end], options)
     return rows
 
 

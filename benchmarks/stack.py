@@ -8,13 +8,11 @@ from pathlib import Path
 
 from benchmarks import compare
 from benchmarks.inputs import turns
-from benchmarks.inputs.texts import Texts
 from benchmarks.peers import front_ends
 from benchmarks.report import figure, table
 from benchmarks.rig import site
 from benchmarks.rig.client import Client
 from benchmarks.rig.dialects import request
-from benchmarks.rig.runs import recorded
 from harness.gateway import free_port
 
 _TITLES = {
@@ -93,16 +91,7 @@ async def run(names, options):
         "gateway": partial(_gateway_and_rust, options, "--enable-scale-out"),
         "gateway-completions": partial(_gateway_and_rust, options),
     }
-    rows = []
-    for front_end, start in starters.items():
-        # Every stack gets the same text.
-        texts, client = Texts(), None
-        async with contextlib.AsyncExitStack() as stack:
-            for name in names:
-                with recorded(rows, front_end=front_end, workload=name) as row:
-                    client = client or await stack.enter_async_context(start())
-                    row |= await WORKLOADS[name][2](client, texts, options)
-    return rows
+    return await compare.side_by_side(starters, {name: WORKLOADS[name][2] for name in names}, options)
 
 
 def markdown(rows):

@@ -45,7 +45,8 @@ Model = TypeVar("Model", bound=RequestModel)
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:
-    if len(raw) > bounds.BODY_VALUES:
+    # Each value takes at least two bytes.
+    if len(raw) > 2 * bounds.BODY_VALUES:
         check_size(len(raw), count_values(raw))
     body = decode_json(raw)
     if not isinstance(body, dict):
