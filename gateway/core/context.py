@@ -20,9 +20,10 @@ class UsageMeter:
     def watch(self, prompt: Hashable, usage: Usage) -> None:
         self._by_prompt.setdefault(prompt, []).append(usage)
 
-    def refund(self, prompt: Hashable, usage: Usage) -> None:
-        """For a generation that no engine would run."""
-        self._by_prompt[prompt] = [other for other in self._by_prompt[prompt] if other is not usage]
+    def refund_if_unserved(self, prompt: Hashable, usage: Usage) -> None:
+        """A generation that failed before its first token costs nothing."""
+        if not usage.completion:
+            self._by_prompt[prompt] = [other for other in self._by_prompt[prompt] if other is not usage]
 
     def total(self) -> Usage:
         total = Usage()

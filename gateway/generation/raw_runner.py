@@ -111,8 +111,7 @@ class RawRunner:
                     if state.ends_before_engine:
                         break
         except GatewayError:
-            if not state.usage.completion:
-                context.meter.refund(prompt, state.usage)
+            context.meter.refund_if_unserved(prompt, state.usage)
             raise
         last = None if state.finish else state.last_piece()
         stats.finish = state.finish

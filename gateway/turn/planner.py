@@ -39,11 +39,11 @@ class Preview(Struct, frozen=True):
 class Planner:
     """Renders a conversation's prompt, and works out what the model may write after it."""
 
-    def __init__(self, settings: Settings, renderer: Renderer, checker: Checker, reasoning: CallStore | None) -> None:
+    def __init__(self, settings: Settings, renderer: Renderer, checker: Checker, store: CallStore | None) -> None:
         self._settings = settings
         self._renderer = renderer
         self._checker = checker
-        self._reasoning = reasoning
+        self._reasoning = store if settings.restore_reasoning else None
 
     async def plan(
         self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int

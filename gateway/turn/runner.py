@@ -95,8 +95,7 @@ class TurnRunner:
                                 if state.ends_before_engine:
                                     break
                     except GatewayError:
-                        if not state.usage.completion:
-                            context.meter.refund(self, state.usage)
+                        context.meter.refund_if_unserved(self, state.usage)
                         raise
                     if events := state.end_generation():
                         if validator:

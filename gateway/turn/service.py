@@ -45,14 +45,13 @@ class TurnService:
         self._renderer = Renderer(settings.call_header)
         self._grammars = Grammars()
         self._checker = Checker()
-        self._planner = Planner(settings, self._renderer, self._checker, store if settings.restore_reasoning else None)
+        self._planner = Planner(settings, self._renderer, self._checker, store)
 
     def with_settings(self, settings: Settings, servers: dict[str, McpServer]) -> Self:
         """Returns a service for reloaded settings, which shares this one's caches."""
         other = copy.copy(self)
         other._settings, other._servers = settings, servers
-        reasoning = self._store if settings.restore_reasoning else None
-        other._planner = Planner(settings, self._renderer, self._checker, reasoning)
+        other._planner = Planner(settings, self._renderer, self._checker, self._store)
         return other
 
     async def start(
