@@ -1,5 +1,6 @@
 """A request's JSON, within the limits, as a validated model."""
 
+import asyncio
 import contextlib
 import re
 from typing import Annotated, Any, TypeVar
@@ -42,6 +43,10 @@ Lenient = Annotated[
     GetPydanticSchema(lambda kind, schema: with_default_schema(schema(kind), default=None, on_error="default")),
 ]
 Model = TypeVar("Model", bound=RequestModel)
+
+
+async def parse_without_stall(raw: bytes, model: type[Model]) -> Model:
+    return await asyncio.to_thread(parse_body, raw, model) if len(raw) > QUICK_BYTES else parse_body(raw, model)
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:

@@ -23,6 +23,9 @@ from gateway.harmony.markers import STOPS
 
 GrammarFormat = Literal["tag-by-id", "tag-by-text", "gbnf"]
 
+# A longer read becomes several batches, so that a backlog does not hold up other streams.
+_BATCH_BYTES = 2**14
+
 
 class Generation(Struct):
     """Says what an engine is to generate. Its reply is streamed, since only tokens show that it goes on."""
@@ -50,10 +53,10 @@ class Batch(Struct, gc=False):
     """A batch holds what one read from the engine gave."""
 
     ids: list[int] = []
+    # How many the engine sampled for them. llama.cpp does not send every id.
+    count: int = 0
     # One for each id, if they were asked for. None where the engine gave none.
     logprobs: list[Logprob | None] = []
-    # The engine's own count of all tokens so far, where it differs from the ids that it sent.
-    generated: int | None = None
     cached: int | None = None
     finish: Literal["stop", "length"] | None = None
     # The places among `ids` of those that the engine did not send, and that were encoded again from its text.
@@ -62,6 +65,10 @@ class Batch(Struct, gc=False):
     is_reading: bool = False
     # One for each of the prompt's ids. There may be very many, so each is parsed only when it is read.
     prompt_logprobs: Iterable[PromptLogprob | None] = ()
+    # The engine took a grammar.
+    is_constrained: bool = False
+    # The ids spell U+FFFD, in place of a token at which the engine gave up.
+    replaces_invalid_text: bool = False
 
 
 class ModelMeta(Struct, frozen=True):
@@ -143,6 +150,7 @@ class Engine(ABC):
     ) -> None:
         self.description = description
         self.context_length = description.context_length or 0
+        self._release = release_of(description.version)
         self._transport = transport
         self._traffic = traffic
         self._counters = counters
@@ -170,12 +178,47 @@ class Engine(ABC):
     def path_for(self, generation: Generation) -> str:
         return self.path
 
-    def release(self) -> tuple[int, ...] | None:
-        return release_of(self.description.version)
-
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Closing the generator closes the connection, which is how each engine is told to stop."""
-        read, traffic = self.frame_reader(generation), self._traffic
+        read, traffic, exchange = self.frame_reader(generation), self._traffic, self._post(generation)
+        reply = Reply(exchange, generation.prompt.count, generation.may_move)
+        is_streamed, is_constrained = generation.prompt_logprobs is None, generation.grammar is not None
+        splitter = _FrameSplitter() if is_streamed else _OneFrame()
+        finished, coalescer = False, Coalescer(traffic.token_rate)
+        traffic.open(reply)
+        try:
+            async with exchange:
+                if exchange.status != 200:
+                    raise await exchange.error()
+                async for chunk in exchange if is_streamed else _in_one_chunk(exchange):
+                    is_batched = True
+                    for frames in splitter.feed(chunk):
+                        batch = Batch(is_constrained=is_constrained)
+                        try:
+                            for frame in frames:
+                                read(frame, batch)
+                        finally:
+                            # Tokens that came in one read with an error still reach the client.
+                            if batch.ids or batch.finish or batch.cached is not None:
+                                finished = finished or batch.finish is not None
+                                reply.tokens += len(batch.ids)
+                                reply.silence, reply.is_waiting, traffic.has_spoken = 0.0, False, True
+                                yield batch
+                                reply.is_waiting = True
+                            elif batch.is_reading:
+                                traffic.has_spoken = True
+                        is_batched = len(batch.ids) > len(frames)
+                    wait = coalescer.seconds_to_wait(reply.tokens, is_batched=is_batched)
+                    if wait and generation.may_gather and not finished:
+                        await asyncio.sleep(wait)
+        except ValueError as error:
+            raise EngineFailure(f"The engine's reply is not in {self.kind}'s format.") from error
+        finally:
+            traffic.close(reply)
+        if not finished:
+            raise EngineLost("The engine's reply ended before the generation did.")
+
+    def _post(self, generation: Generation) -> Exchange:
         body, headers = self.body(generation), {} if self.reuses_connections else {"connection": "close"}
         if generation.request_id:
             headers["x-request-id"] = _id_for_engine(generation.request_id)
@@ -185,65 +228,36 @@ class Engine(ABC):
             headers["traceparent"] = generation.traceparent
         if self.rank_header and self.description.rank is not None:
             headers[self.rank_header] = str(self.description.rank)
-        exchange = self._transport.post(self.path_for(generation), body, headers)
-        reply = Reply(exchange, generation.prompt.count, generation.may_move)
-        is_streamed = generation.prompt_logprobs is None
-        frames = _FrameSplitter() if is_streamed else _OneFrame()
-        finished, coalescer = False, Coalescer(traffic.token_rate)
-        traffic.open(reply)
-        try:
-            async with exchange:
-                if exchange.status != 200:
-                    raise await exchange.error()
-                async for chunk in exchange if is_streamed else _in_one_chunk(exchange):
-                    batch, arrived = Batch(), frames.feed(chunk)
-                    try:
-                        for frame in arrived:
-                            read(frame, batch)
-                    finally:
-                        # Tokens that came in one read with an error still reach the client.
-                        if batch.ids or batch.finish or batch.cached is not None:
-                            finished = finished or batch.finish is not None
-                            reply.tokens += len(batch.ids)
-                            reply.silence, reply.is_waiting, traffic.has_spoken = 0.0, False, True
-                            yield batch
-                            reply.is_waiting = True
-                        elif batch.is_reading:
-                            traffic.has_spoken = True
-                    wait = coalescer.seconds_to_wait(reply.tokens, is_batched=len(batch.ids) > len(arrived))
-                    # After a read that ends inside a frame, more is waiting already.
-                    if wait and generation.may_gather and not finished and not frames.unfinished:
-                        await asyncio.sleep(wait)
-        except ValueError as error:
-            raise EngineFailure(f"The engine's reply is not in {self.kind}'s format.") from error
-        finally:
-            traffic.close(reply)
-        if not finished:
-            raise EngineLost("The engine's reply ended before the generation did.")
+        return self._transport.post(self.path_for(generation), body, headers)
 
 
 class _FrameSplitter:
     """Cuts out the data of server-sent events. One may span many reads, since vLLM echoes the prompt."""
 
     def __init__(self) -> None:
-        self.unfinished: list[bytes] = []
+        self._unfinished: list[bytes] = []
 
-    def feed(self, chunk: bytes) -> list[bytes]:
-        if b"\n" not in chunk:
-            self.unfinished.append(chunk)
+    def feed(self, chunk: bytes) -> list[list[bytes]]:
+        """Returns the frames that this read completes, in a list for each batch."""
+        # Finding the end of a long first line is many times faster than splitting at it.
+        first, line_break, others = chunk.partition(b"\n")
+        self._unfinished.append(first)
+        if not line_break:
             return []
-        lines = chunk.split(b"\n")
-        if self.unfinished:
-            lines[0] = b"".join([*self.unfinished, lines[0]])
-        self.unfinished = [rest] if (rest := lines.pop()) else []
-        return [line[5:] for line in lines if line.startswith(b"data:") and b"[DONE]" not in line[:13]]
+        *lines, rest = b"".join(self._unfinished), *others.split(b"\n")
+        self._unfinished = [rest] if rest else []
+        frames = [line[5:] for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:13]]
+        if len(others) <= _BATCH_BYTES:
+            return [frames]
+        size = max(1, len(frames) * _BATCH_BYTES // len(others))
+        return [frames[start : start + size] for start in range(0, len(frames), size)]
 
 
 class _OneFrame(_FrameSplitter):
     """Takes the body of a reply that is not streamed for its only frame."""
 
-    def feed(self, chunk: bytes) -> list[bytes]:
-        return [chunk]
+    def feed(self, chunk: bytes) -> list[list[bytes]]:
+        return [[chunk]]
 
 
 async def _in_one_chunk(exchange: Exchange) -> AsyncGenerator[bytes]:

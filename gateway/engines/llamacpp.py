@@ -98,7 +98,8 @@ class LlamaCpp(Engine):
     async def generate(self, generation: Generation) -> AsyncGenerator[Batch]:
         """Slots may share one KV cache (the default), and nothing says so until they first overflow it together."""
         budget = self._kv_budget
-        held = generation.prompt.count + min(generation.max_tokens, int(self.context_length * _OUTPUT_SHARE))
+        used = generation.prompt.count
+        held = used + min(generation.max_tokens, int(self.context_length * _OUTPUT_SHARE))
         self._traffic.load.add(1)
         try:
             await budget.reserve(held)
@@ -107,9 +108,10 @@ class LlamaCpp(Engine):
         try:
             async with aclosing(super().generate(generation)) as batches:
                 async for batch in batches:
-                    if (growth := generation.prompt.count + (batch.generated or 0) - held) > 0:
-                        budget.add(growth)
-                        held += growth
+                    used += batch.count
+                    if used > held:
+                        budget.add(used - held)
+                        held = used
                     yield batch
         except ReplyEvicted:
             budget.enforce()
@@ -186,7 +188,9 @@ class _Reader:
             batch.rebuilt += range(len(batch.ids), len(batch.ids) + len(ids) - (ids[-1] == parsed.tokens[-1]))
         if self._top_logprobs is not None and ids:
             batch.logprobs += _logprobs(ids, parsed, self._top_logprobs)
-        self._seen = batch.generated = parsed.tokens_predicted
+        if ids or parsed.stop:
+            batch.count += parsed.tokens_predicted - self._seen
+            self._seen = parsed.tokens_predicted
         batch.ids += ids
 
 

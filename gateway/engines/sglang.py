@@ -110,7 +110,7 @@ class Sglang(Engine):
         )
 
     def grammar_format(self) -> GrammarFormat:
-        return "tag-by-id" if (self.release() or ()) >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"
+        return "tag-by-id" if (self._release or ()) >= _FIRST_WITH_SAFE_TOKEN_TAGS else "tag-by-text"
 
     def body(self, generation: Generation) -> dict[str, Any]:
         sampling = generation.sampling
@@ -252,7 +252,8 @@ class _Reader:
             batch.prompt_logprobs = map(self._scored, count(), meta.input_token_logprobs or (), tops)
         batch.ids += ids
         batch.cached, batch.finish = meta.cached_tokens, finish
-        batch.generated = self._seen = total
+        batch.count += new
+        self._seen = total
 
     def _scored(self, position: int, own: Raw, alternatives: Raw) -> PromptLogprob | None:
         """SGLang gives no rank, so it is known only of a token that is among the alternatives."""

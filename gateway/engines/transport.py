@@ -1,4 +1,4 @@
-"""HTTP to an engine. No other module knows which library speaks it: they see bytes, and the gateway's own errors."""
+"""HTTP to an engine. Its callers see bytes and the gateway's own errors, and nothing of the libraries that speak it."""
 
 import asyncio
 import email.utils
@@ -13,15 +13,13 @@ from typing import Any, Self, cast
 import aiohttp
 import httpx
 import msgspec
-from httpx_aiohttp import AiohttpTransport
 
 from gateway.core.errors import EngineHungUp, EngineLost, EngineUnavailable, GatewayError
+from gateway.engines.connections import AiohttpTransport
 from gateway.engines.errors import as_object, error_from
 from gateway.engines.timeouts import Timeouts
 
-# Engines drop an idle connection after 5 s, so ours must expire sooner.
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=2)
-_NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, TimeoutError)
+_NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
 class Transport:
@@ -35,30 +33,29 @@ class Transport:
         self.name = f"{url} ({address})" if address else url
         self._address = address
         self._timeouts = timeouts
-        self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
-        # Loading the system's certificates takes 30 ms for each engine.
-        is_tls = url.lower().startswith("https")
-        verify = ssl.create_default_context(cafile=ca_file) if is_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # It is used without httpx's client, whose cookies, redirects and hooks only cost time here.
-        self._http = AiohttpTransport(verify=verify, limits=_LIMITS)
         self._urls: dict[str, httpx.URL] = {}
         self._is_closed = False
-        self._tls_name = None
-        if address:
-            self._headers["host"] = httpx.URL(url).netloc.decode()
-            self._tls_name = httpx.URL(url).raw_host.decode() if is_tls else None
+        # A proxy that compresses a stream also holds it back.
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        headers |= {"authorization": f"Bearer {key}"} if key else {}
+        headers |= {"host": httpx.URL(url).netloc.decode()} if address else {}
+        # Loading the system's certificates takes 30 ms for each engine.
+        tls = url.lower().startswith("https") and ssl.create_default_context(cafile=ca_file)
+        tls_name = httpx.URL(url).raw_host.decode() if tls and address else None
+        # It is used without httpx's client, whose cookies, redirects and hooks only cost time here.
+        self._http = AiohttpTransport(headers, tls or True, tls_name)
 
     async def aclose(self) -> None:
         self._is_closed = True
         await self._http.aclose()
 
-    def post(self, path: str, body: dict[str, Any], headers: dict[str, str] | None = None) -> "Exchange":
+    def post(self, path: str, body: dict[str, Any], headers: dict[str, str]) -> "Exchange":
         """The reply may take any time."""
-        return self._exchange(path, body, self._headers | (headers or {}), None)
+        return self._exchange(path, body, headers, None)
 
     async def ask(self, path: str, body: dict[str, Any] | None = None, fails_from: int = 502) -> dict[str, Any] | None:
         """Returns the JSON object of a route that describes the engine, or None if it has no such route."""
-        async with self._exchange(path, body, self._headers, self._timeouts.answer) as reply:
+        async with self._exchange(path, body, {}, self._timeouts.answer) as reply:
             raw = await reply.read()
         if reply.status in (401, 403) or reply.status >= fails_from:
             raise EngineUnavailable(error_from(raw, reply.status).message)
@@ -67,7 +64,7 @@ class Transport:
     async def ask_optional(self, path: str, body: dict[str, Any] | None = None) -> dict[str, Any] | None:
         """Like `ask`, for a route that may be slow or closed. It is empty if refused, and None if no answer came."""
         try:
-            async with self._exchange(path, body, self._headers, self._timeouts.optional_answer) as reply:
+            async with self._exchange(path, body, {}, self._timeouts.optional_answer) as reply:
                 raw = await reply.read()
         except GatewayError:
             return None
@@ -76,7 +73,7 @@ class Transport:
     async def ask_for_error(self, path: str, body: dict[str, Any], headers: dict[str, str]) -> GatewayError | None:
         """Sends a request that is meant to be refused, and returns the refusal. It is None if no answer came."""
         try:
-            async with self._exchange(path, body, self._headers | headers, self._timeouts.optional_answer) as reply:
+            async with self._exchange(path, body, headers, self._timeouts.optional_answer) as reply:
                 return await reply.error()
         except GatewayError:
             return None
@@ -94,19 +91,14 @@ class Transport:
             "POST" if body else "GET",
             self._urls[path],
             headers=headers,
-            content=msgspec.json.encode(body) if body else None,
-            extensions={
-                "timeout": {"connect": self._timeouts.connect, "read": read_timeout},
-                "sni_hostname": self._tls_name,
-            },
+            stream=httpx.ByteStream(msgspec.json.encode(body) if body else b""),
+            extensions={"timeout": {"connect": self._timeouts.connect, "read": read_timeout}},
         )
         return Exchange(self._http, request, self.url)
 
 
 class Exchange:
     """Is one request and its reply. Entering sends it. Leaving early closes the connection, which stops the engine."""
-
-    __slots__ = ("_abort_reason", "_deadline", "_http", "_request", "_response", "_url", "status")
 
     def __init__(self, http: httpx.AsyncBaseTransport, request: httpx.Request, url: str) -> None:
         self._http, self._request, self._url = http, request, url
@@ -118,21 +110,24 @@ class Exchange:
     async def __aenter__(self) -> Self:
         try:
             async with asyncio.timeout(None) as self._deadline:
-                self._response = await self._http.handle_async_request(self._request)
+                response = await self._http.handle_async_request(self._request)
         except _NETWORK_ERRORS as error:
             raise self._abort_reason or _no_answer(self._url, error) from error
         finally:
             self._deadline = None
-        self.status = self._response.status_code
+            # It holds the prompt, and the reply may take minutes.
+            del self._request
+        self.status, self._headers = response.status_code, response.headers
+        self._body = cast(httpx.AsyncByteStream, response.stream)
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        await self._response.aclose()
+        await self._body.aclose()
         if isinstance(error, _NETWORK_ERRORS):
             raise self._abort_reason or EngineLost("The connection to the engine broke during its reply.") from error
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(cast(httpx.AsyncByteStream, self._response.stream))
+        return aiter(self._body)
 
     async def read(self) -> bytes:
         return b"".join([chunk async for chunk in self])
@@ -140,22 +135,20 @@ class Exchange:
     async def error(self) -> GatewayError:
         """Reads a reply whose status is not 200."""
         error = error_from(await self.read(), self.status)
-        error.retry_after = _seconds_until(self._response.headers.get("retry-after", "")) or error.retry_after
+        error.retry_after = _seconds_until(self._headers.get("retry-after", "")) or error.retry_after
         return error
 
     async def abort(self, reason: GatewayError) -> None:
         """Makes the task that waits for this reply raise `reason`."""
         self._abort_reason = reason
         if self.status:
-            await self._response.aclose()
+            await self._body.aclose()
         elif self._deadline:
             self._deadline.reschedule(0)
 
 
 def _no_answer(url: str, error: BaseException) -> GatewayError:
     """Clients read this message, and the library's own would show them Python's names for things."""
-    if isinstance(error, httpx.TransportError):
-        error = error.__cause__ or error
     match error:
         case aiohttp.ClientConnectorCertificateError():
             cause = f"its certificate is not trusted: {getattr(error.certificate_error, 'verify_message', '')}"

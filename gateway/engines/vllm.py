@@ -151,7 +151,7 @@ class Vllm(Engine):
         return refusal.ranks if isinstance(refusal, UnknownRank) and len(refusal.ranks) > 1 else ()
 
     def grammar_format(self) -> GrammarFormat | None:
-        release = self.release()
+        release = self._release
         # A build from source without tags calls itself 0.1.dev.
         if release is None or release < _FIRST_WITH_IDS:
             return "tag-by-text"
@@ -235,6 +235,7 @@ def _add(parsed: _Frame | _ScoredReply, top_logprobs: int | None, frame: bytes, 
             if top_logprobs is not None:
                 batch.logprobs += _logprobs(choice.token_ids, choice.logprobs, top_logprobs)
             batch.ids += choice.token_ids
+            batch.count += len(choice.token_ids)
         elif choice.token_ids is None and choice.text:
             raise EngineFailure("The engine sent text but no token ids; vLLM has them from 0.10.2.")
         if reason := choice.finish_reason:

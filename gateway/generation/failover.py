@@ -2,25 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
-from typing import Literal, Protocol
-
-from msgspec import Struct
 
 from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, EngineUnavailable, GatewayError, InvalidText
-from gateway.core.events import Logprob, PromptLogprob
-from gateway.core.options import Sampling
 from gateway.core.stats import EngineRun
-from gateway.core.token_ids import PackedIds
 from gateway.engines.base import Batch, Generation
 from gateway.engines.errors import ReplyEvicted
+from gateway.generation.continuation import Continuation
 from gateway.generation.grammars import Grammars
 from gateway.harmony import tokenizer
-from gateway.harmony.grammar.turn import TurnShape
 from gateway.routing.backend import Backend
 from gateway.routing.retry import Tries
 from gateway.routing.route import Attempt, Route
@@ -28,48 +22,6 @@ from gateway.routing.route import Attempt, Route
 _MOST_INVALID_TOKENS = 16
 # A read that holds more has a backlog behind it.
 _QUICK_TOKENS = 64
-
-
-class TokenRequest(Struct):
-    """Says what the next engine is to be asked for."""
-
-    prompt: PackedIds
-    max_tokens: int
-    sampling: Sampling
-    grammar: TurnShape | None = None
-    # How many alternatives to report beside the score of each of the prompt's tokens; None scores nothing.
-    prompt_logprobs: int | None = None
-
-
-class Tokens(Struct, gc=False):
-    """Holds the ids of one read from an engine."""
-
-    ids: list[int]
-    # How many the engine sampled for them. llama.cpp does not send every id.
-    count: int
-    finish: Literal["stop", "length"] | None = None
-    logprobs: Sequence[Logprob | None] = ()
-    cached: int | None = None
-    # The places among `ids` of those that were encoded again from the engine's text.
-    rebuilt: Sequence[int] = ()
-    # The engine took a grammar.
-    is_constrained: bool = False
-    # They spell U+FFFD, in place of a token at which the engine gave up.
-    replace_invalid_text: bool = False
-    prompt_logprobs: Iterable[PromptLogprob | None] = ()
-
-
-class Continuation(Protocol):
-    """Takes a generation's ids, and knows how an engine can go on from them."""
-
-    @property
-    def wants_tokens(self) -> bool: ...
-
-    def request(self, *, whole_characters: bool) -> TokenRequest:
-        """With `whole_characters`, the engine can't take a prompt that ends inside a character."""
-
-    def interrupt(self) -> None:
-        """The engine has broken off after sending some ids, and the next request is to go on from them."""
 
 
 class FailoverRunner:
@@ -88,9 +40,8 @@ class FailoverRunner:
         self._live = live
         self._tries = Tries()
         self._invalid_tokens = 0
-        self._is_constrained = False
 
-    async def generate(self, continuation: Continuation) -> AsyncGenerator[Tokens]:
+    async def generate(self, continuation: Continuation) -> AsyncGenerator[Batch]:
         """The caller feeds each item to `continuation` before it asks for the next."""
         route, stats = self._route, self._context.stats
         while continuation.wants_tokens:
@@ -103,18 +54,8 @@ class FailoverRunner:
                 stats.first_token = stats.first_token or run.first_token
                 async with aclosing(batches):
                     while batch is not None:
-                        count = len(batch.ids) if batch.generated is None else batch.generated - sampled
-                        sampled += count
-                        yield Tokens(
-                            batch.ids,
-                            count,
-                            batch.finish,
-                            batch.logprobs,
-                            batch.cached,
-                            batch.rebuilt,
-                            self._is_constrained,
-                            prompt_logprobs=batch.prompt_logprobs,
-                        )
+                        sampled += batch.count
+                        yield batch
                         if len(batch.ids) > _QUICK_TOKENS or batch.logprobs:
                             await self._context.let_others_run()
                         batch = await anext(batches, None)
@@ -124,7 +65,7 @@ class FailoverRunner:
                 if self._invalid_tokens > _MOST_INVALID_TOKENS:
                     raise
                 ids = tokenizer.encode("\ufffd")
-                yield Tokens(ids, len(ids), logprobs=[None] * len(ids), replace_invalid_text=True)
+                yield Batch(ids, len(ids), logprobs=[None] * len(ids), replaces_invalid_text=True)
                 sampled += len(ids)
             except (EngineFailure, EngineUnavailable) as error:
                 if continuation.wants_tokens:
@@ -159,6 +100,4 @@ class FailoverRunner:
             request_id=self._context.stats.id,
             traceparent=self._context.stats.traceparent,
         )
-        started = await self._grammars.start(engine, generation, request.grammar)
-        self._is_constrained = generation.grammar is not None
-        return started
+        return await self._grammars.start(engine, generation, request.grammar)

@@ -46,9 +46,9 @@ class Grammars:
 
         `generation.grammar` is left as the grammar that was taken. The output checks hold whichever that is.
         """
-        if shape and engine.grammar_format() is None and _needs_grammar(shape):
-            raise Unsupported("This engine's version can't enforce structured_outputs.", param="structured_outputs")
         if shape is None or engine.grammar_format() is None:
+            if shape and _needs_grammar(shape):
+                raise Unsupported("This engine's version can't enforce structured_outputs.", param="structured_outputs")
             return await self._start_with(engine, generation, None)
         key = (generation.cache_salt, engine.description, hash(shape))
         try:

@@ -12,10 +12,12 @@ from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, GatewayError, Unsupported
 from gateway.core.events import Usage
-from gateway.core.options import Sampling
+from gateway.core.options import Sampling, TurnOptions
 from gateway.core.stats import TurnStats
 from gateway.core.token_ids import PackedIds
-from gateway.generation.failover import FailoverRunner, TokenRequest, Tokens
+from gateway.engines.base import Batch
+from gateway.generation.continuation import Continuation
+from gateway.generation.failover import FailoverRunner
 from gateway.generation.grammars import Grammars
 from gateway.generation.raw_prompts import affinity
 from gateway.generation.raw_state import Piece, RawRequest, RawState
@@ -46,19 +48,6 @@ class RawChoice(Struct):
     usage: Usage
     # The last one has a finish reason.
     pieces: AsyncGenerator[Piece]
-
-
-class _Scoring(Struct):
-    """Is the continuation that asks for a prompt's scores and one token, which come in one piece."""
-
-    wanted: TokenRequest
-    wants_tokens: bool = True
-
-    def request(self, *, whole_characters: bool) -> TokenRequest:
-        return self.wanted
-
-    def interrupt(self) -> None:
-        pass
 
 
 class RawRunner:
@@ -105,8 +94,8 @@ class RawRunner:
             if piece:
                 yield piece
             async with aclosing(failover.generate(state)) as batches:
-                async for tokens in batches:
-                    if piece := state.feed(tokens):
+                async for batch in batches:
+                    if piece := state.feed(batch):
                         yield piece
                     if state.ends_before_engine:
                         break
@@ -133,19 +122,19 @@ class RawRunner:
                 return None
             keeps_token = options.max_tokens == 1
             sampling = Sampling(priority=options.sampling.priority, is_background=options.sampling.is_background)
-            wanted = state.request(whole_characters=False) if keeps_token else TokenRequest(prompt.ids, 1, sampling)
-            wanted.prompt_logprobs = self._request.prompt_logprobs
+            one_token = TurnOptions(state.sampling if keeps_token else sampling, max_tokens=1)
+            scoring = Continuation(prompt.ids, one_token, self._model.context_length, 0, self._request.prompt_logprobs)
             try:
-                *_, tokens = [tokens async for tokens in failover.generate(_Scoring(wanted))]
+                *_, batch = [batch async for batch in failover.generate(scoring)]
             except Unsupported as error:
                 error.param = self._request.scoring_param if error.param == "prompt_logprobs" else error.param
                 raise
-            prompt.scores = await self._read_scores(tokens, prompt.ids.count)
-        return state.feed(tokens) if keeps_token else None
+            prompt.scores = await self._read_scores(batch, prompt.ids.count)
+        return state.feed(batch) if keeps_token else None
 
-    async def _read_scores(self, tokens: Tokens, count: int) -> ScoreTable:
+    async def _read_scores(self, batch: Batch, count: int) -> ScoreTable:
         scores = ScoreTable()
-        rows, at_once = iter(tokens.prompt_logprobs), _SCORES_AT_ONCE // (1 + (self._request.prompt_logprobs or 0))
+        rows, at_once = iter(batch.prompt_logprobs), _SCORES_AT_ONCE // (1 + (self._request.prompt_logprobs or 0))
         try:
             for _ in range(0, count + 1, at_once):
                 await self._context.let_others_run()

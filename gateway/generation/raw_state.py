@@ -6,12 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.core.errors import EngineFailure
-from gateway.core.events import LEAST_LOGPROB, Kind, Logprob, Text, Usage
+from gateway.core.events import LEAST_LOGPROB, Kind, Logprob, Text
 from gateway.core.options import TurnOptions
 from gateway.core.token_ids import PackedIds
-from gateway.core.token_log import TokenLog
-from gateway.generation.failover import TokenRequest, Tokens
+from gateway.engines.base import Batch
+from gateway.generation.continuation import Continuation, TokenRequest
 from gateway.generation.stop_matcher import StopMatcher
 from gateway.harmony import tokenizer
 from gateway.harmony.markers import STOPS
@@ -51,25 +50,17 @@ class Piece(Struct, gc=False):
     stop_reason: str | int | None = None
 
 
-class RawState:
+class RawState(Continuation):
     """Is the continuation of a raw prompt: it takes an engine's ids, and knows how another could go on from them."""
 
     def __init__(self, request: RawRequest, prompt: PackedIds, context_length: int, seed_offset: int) -> None:
-        options = request.options
-        self.log = TokenLog()
-        self.usage = Usage(prompt=prompt.count)
+        options, sampling = request.options, request.options.sampling
+        super().__init__(prompt, options, context_length, seed_offset)
         self.finish: Literal["stop", "length"] | None = None
-        # After its own stop token or limit an engine need not be stopped, and has the usage still to send.
-        self.ends_before_engine = False
         self._request = request
-        self._prompt = prompt
-        self._context_left = context_length - prompt.count
-        self._limit = self._context_left if options.max_tokens is None else options.max_tokens
-        self._sampling = sampling = options.sampling.with_seed_offset(seed_offset)
         self._stop_ids = frozenset((*sampling.stop_token_ids, *(() if sampling.ignore_eos else STOPS)))
         self._matcher = StopMatcher(options.stop) if options.stop else None
         self._decoder = _Utf8Decoder("replace")
-        self._is_first_generation = True
 
     @property
     def wants_tokens(self) -> bool:
@@ -79,34 +70,31 @@ class RawState:
         if whole_characters and (partial := self._decoder.getstate()[0]):
             self.log.append("inserted", *tokenizer.without_last_bytes(self.log.ids, len(partial)))
             self._decoder.reset()
-        ids = self.log.ids
-        prompt = PackedIds.join([self._prompt, PackedIds.of(ids)]) if ids else self._prompt
-        return TokenRequest(prompt, self._room(), self._sampling.after(self.usage.completion))
+        return super().request(whole_characters=whole_characters)
 
     def interrupt(self) -> None:
         if self._decoder.getstate()[0]:
             self._refuse_break("the engine was lost inside a character")
-        self._is_first_generation = False
 
-    def feed(self, tokens: Tokens) -> Piece | None:
+    def feed(self, batch: Batch) -> Piece | None:
         """Gives nothing for a read that only ends the engine's reply."""
-        if tokens.cached is not None and self._is_first_generation:
-            self.usage.cached = min(tokens.cached, self.usage.prompt)
+        if batch.cached is not None:
+            self._count_cached(batch.cached)
         if self.finish:
             return None
-        if tokens.replace_invalid_text:
+        if batch.replaces_invalid_text:
             self._refuse_break("llama.cpp gave up at a token that is not UTF-8")
-        piece, start = self._read(tokens.ids), len(self.log.ids)
+        piece, start = self._read(batch.ids), len(self.log.ids)
         taken = len(piece.ids)
-        self.log.append("inserted" if tokens.replace_invalid_text else "sampled", piece.ids)
-        self.usage.completion += tokens.count if taken == len(tokens.ids) else taken
-        if tokens.logprobs:
-            scores = zip(piece.ids, tokens.logprobs, strict=False)
+        self.log.append("inserted" if batch.replaces_invalid_text else "sampled", piece.ids)
+        self.usage.completion += batch.count if taken == len(batch.ids) else taken
+        if batch.logprobs:
+            scores = zip(piece.ids, batch.logprobs, strict=False)
             piece.logprobs = [scored or Logprob((token,), LEAST_LOGPROB) for token, scored in scores]
-        if tokens.rebuilt:
-            piece.rebuilt = [start + at for at in tokens.rebuilt if at < taken]
-        self.ends_before_engine = bool(piece.finish and not tokens.finish and piece.ids[-1] not in STOPS)
-        if finish := piece.finish or tokens.finish:
+        if batch.rebuilt:
+            piece.rebuilt = [start + at for at in batch.rebuilt if at < taken]
+        self.ends_before_engine = bool(piece.finish and not batch.finish and piece.ids[-1] not in STOPS)
+        if finish := piece.finish or batch.finish:
             self._end(piece, finish)
         return piece if taken or finish else None
 
@@ -121,7 +109,7 @@ class RawState:
         plain = 0 if matcher else min(map(ids.index, self._stop_ids.intersection(ids)), default=len(ids))
         texts = [self._text(ids[:plain])]
         for count, token in enumerate(ids[plain:], plain + 1):
-            may_stop = self.usage.completion + count > self._sampling.min_tokens
+            may_stop = self.usage.completion + count > self.sampling.min_tokens
             is_stop = may_stop and token in self._stop_ids
             text = self._text([token]) if self._request.keeps_stop or not is_stop else ""
             texts.append(_text_of(matcher.take(Text(Kind.ANSWER, text))) if matcher and may_stop else text)
@@ -129,7 +117,7 @@ class RawState:
                 texts.append(matcher.matched if self._request.keeps_stop else "")
                 return Piece("".join(texts), ids[:count], finish="stop", stop_reason=matcher.matched)
             if is_stop:
-                reason = token if token in self._sampling.stop_token_ids else None
+                reason = token if token in self.sampling.stop_token_ids else None
                 return Piece("".join(texts), ids[:count], finish="stop", stop_reason=reason)
         return Piece("".join(texts), ids)
 
@@ -143,13 +131,6 @@ class RawState:
             piece.text += _text_of(self._matcher.flush() if self._matcher else None) + self._decoder.decode(
                 b"", final=True
             )
-
-    def _room(self) -> int:
-        return min(self._context_left - len(self.log.ids), self._limit - self.usage.completion)
-
-    def _refuse_break(self, cause: str) -> None:
-        if self._request.options.is_unbroken:
-            raise EngineFailure(f"return_token_ids needs one unbroken sample, but {cause}. Send the request again.")
 
 
 def _text_of(released: Text | None) -> str:

@@ -4,7 +4,7 @@ How the ids are cut into batches changes only how the text is cut into events.
 """
 
 from codecs import utf_8_decode
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from gateway.core.events import Event, Kind, Opened, Repair, Text
 from gateway.harmony import tokenizer
@@ -16,7 +16,7 @@ _FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
 
 
 class Parser:
-    """Reads one turn, from just after the prompt's `<|start|>assistant`. Only it writes its public fields.
+    """Reads one turn, from just after the prompt's `<|start|>assistant`. Only it writes what it has found.
 
     `functions` are the tools that may be called, and `raw_functions` those whose input is not JSON. With
     `hide_preambles`, a preamble counts as reasoning. With `json_answer`, the answer is JSON. With `one_call`, a second
@@ -33,15 +33,19 @@ class Parser:
         one_call: bool = False,
         hosted: Collection[str] = (),
         may_call_hosted: bool = True,
+        new_call_id: Callable[[str], str] = lambda function: "",
     ) -> None:
         self._functions = functions
         self._raw_functions = raw_functions
         self._hide_preambles = hide_preambles
         self._json_answer = json_answer
-        self._is_constrained = False
         self._one_call = one_call
         self._hosted = hosted
         self._may_call_hosted = may_call_hosted
+        self._new_call_id = new_call_id
+        # The caller says here whether a grammar governs the next ids. Engines match a marker by its spelling, so under
+        # a grammar one inside a JSON string is a part of that string.
+        self.is_constrained = False
 
         self.done = False
         # Those for the client, and the name of one that the gateway is to run now.
@@ -99,7 +103,7 @@ class Parser:
             in_string = self._header is None and self._json is not None and self._json.in_string
             if self._ends_of_text is not None and token not in self._ends_of_text:
                 self._take_run([spelling(token).encode()])
-            elif in_string and self._is_constrained and token not in STOPS:
+            elif in_string and self.is_constrained and token not in STOPS:
                 self.note(Repair.MARKER_IN_STRING)
                 self._take_run([spelling(token).encode()])
             else:
@@ -146,13 +150,6 @@ class Parser:
         self.done, self.hosted_call, self._header, self._ends_of_text = False, None, None, ends
         self._begin_body(Kind.ANSWER)
         self._json = None
-
-    def set_constrained(self, is_constrained: bool) -> None:
-        """Says whether a grammar governs the ids that come next.
-
-        Engines match a marker by its spelling, so under a grammar one inside a JSON string is a part of that string.
-        """
-        self._is_constrained = is_constrained
 
     def note(self, repair: Repair) -> None:
         self.repairs.append((self.position, repair))
@@ -260,7 +257,7 @@ class Parser:
                 self.hosted_call = header.function
             else:
                 self.calls += 1
-            self._events.append(Opened(kind, header.function))
+            self._events.append(Opened(kind, header.function, self._new_call_id(header.function)))
         if header.body:
             self._write(header.body)
 

@@ -55,6 +55,8 @@ class EventStream(EventSourceResponse):
             await super().__call__(scope, receive, self._send_for_library)
         finally:
             await self._chunks.aclose()
+            # The library's cancelled tasks leave cycles, which would keep the whole request until the next collection.
+            del self._chunks, self._reply, self._stats, self._send
 
     async def _body(self) -> AsyncIterator[bytes]:
         """Chunks go straight to the server: the library's timeout on each send would cost a quarter of a token."""

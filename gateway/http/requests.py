@@ -3,21 +3,18 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
-from gateway.api.body import QUICK_BYTES, Model, RequestModel, check_size, parse_body
-from gateway.core.tasks import off_loop_if
+from gateway.api.body import Model, RequestModel, check_size, parse_without_stall
 
 # Most streams have begun by then, and so never need a task to watch for a hang-up.
 _UNWATCHED_SECONDS = 0.1
 
 
 async def read_body(request: Request, model: type[Model], if_empty: bytes = b"") -> Model:
-    raw = await read_bytes(request) or if_empty
-    return await off_loop_if(len(raw) > QUICK_BYTES, partial(parse_body, raw, model))
+    return await parse_without_stall(await read_bytes(request) or if_empty, model)
 
 
 async def read_bytes(request: Request) -> bytes:

@@ -5,7 +5,6 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from functools import partial
 from typing import Annotated, Any, Literal, cast
 
 import msgspec
@@ -14,7 +13,7 @@ from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from gateway.api import sse
-from gateway.api.body import QUICK_BYTES, Model, RequestModel, check_size, parse_body
+from gateway.api.body import RequestModel, check_size, parse_without_stall
 from gateway.api.responses.dialect import ResponsesDialect
 from gateway.api.responses.input.items import as_items
 from gateway.api.responses.output.reply import ResponsesReply
@@ -27,7 +26,7 @@ from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, InvalidRequest, Overloaded, ShuttingDown, Unsupported, as_gateway_error
 from gateway.core.object_ids import new_id
 from gateway.core.stats import RequestStats
-from gateway.core.tasks import BackgroundTasks, off_loop_if
+from gateway.core.tasks import BackgroundTasks
 from gateway.http.runtime import Runtime
 from gateway.jobs.responses import RunningResponses
 from gateway.telemetry.observer import Observer
@@ -102,7 +101,7 @@ class Session:
 
     async def _accept(self, raw: bytes) -> None:
         try:
-            envelope = await _parsed(raw, _Envelope)
+            envelope = await parse_without_stall(raw, _Envelope)
         except GatewayError as error:
             await self._send(None, [error_event(error, 0)])
             return
@@ -129,7 +128,7 @@ class Session:
         queue = self._lanes[lane]
         while queue:
             try:
-                request: _Create | None = await _parsed(queue[0], _Create)
+                request: _Create | None = await parse_without_stall(queue[0], _Create)
                 while request:
                     request = await self._respond_with_steering(lane, request)
             except Exception as error:
@@ -227,10 +226,6 @@ class Session:
             with contextlib.suppress(WebSocketDisconnect, RuntimeError):
                 for event in events:
                     await self._socket.send_text((opening + sse.encode(event)[1:]).decode())
-
-
-async def _parsed(raw: bytes, model: type[Model]) -> Model:
-    return await off_loop_if(len(raw) > QUICK_BYTES, partial(parse_body, raw, model))
 
 
 def _numbered(events: Sequence[StreamEvent], reply: ResponsesReply) -> list[StreamEvent]:

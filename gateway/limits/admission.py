@@ -5,7 +5,7 @@ import contextlib
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 from gateway.config import Settings
@@ -112,13 +112,15 @@ class Admission:
         account = context.resources.enter_context(quota.open_request(context.meter)) if quota else TokenAccount()
         # A plain `api_key` has no name, but an owner of its own.
         ticket = self._queue.ticket(caller.name or caller.owner, slots)
-        context.resources.enter_context(self._open(ticket, counts=not context.is_background))
+        self.open_here += not context.is_background
+        context.resources.callback(self._release, ticket, not context.is_background)
         if slots and not self._queue.take_if_free(ticket):
             try:
                 await self._queue.wait(ticket)
             finally:
                 context.stats.seconds_in_queue = self._clock() - ticket.arrival
-        context.resources.enter_context(self._generating(slots, engines.name if engines else ""))
+        self._count_replies(model := engines.name if engines else "", slots)
+        context.resources.callback(self._count_replies, model, -slots)
         return account
 
     async def _wait_for_spare_capacity(self, engines: Engines, slots: int, quota: Quota | None) -> None:
@@ -141,26 +143,14 @@ class Admission:
             async with asyncio.timeout(POLL_SECONDS):
                 await self._has_released.wait()
 
-    @contextlib.contextmanager
-    def _open(self, ticket: Ticket, *, counts: bool) -> Iterator[None]:
-        self.open_here += counts
-        try:
-            yield
-        finally:
-            self.open_here -= counts
-            self._queue.release(ticket)
-            self._has_released.set()
+    def _release(self, ticket: Ticket, was_counted: bool) -> None:
+        self.open_here -= was_counted
+        self._queue.release(ticket)
+        self._has_released.set()
 
-    @contextlib.contextmanager
-    def _generating(self, slots: int, model: str) -> Iterator[None]:
-        admitted = self._admitted_to(model)
-        admitted.add(slots)
-        self._load.add(slots)
-        try:
-            yield
-        finally:
-            admitted.add(-slots)
-            self._load.add(-slots)
+    def _count_replies(self, model: str, change: int) -> None:
+        self._admitted_to(model).add(change)
+        self._load.add(change)
 
 
 def _fits_share(used: int, wanted: int, capacity: int) -> bool:

@@ -51,7 +51,7 @@ class Backend(Struct, frozen=True):
 
     @property
     def last_seen(self) -> Engine | None:
-        return found if isinstance(found := self._engine(), Engine) else None
+        return None if isinstance(found := self._engine(), str) else found
 
     @property
     def current(self) -> Engine | None:

@@ -79,16 +79,15 @@ class Fleet:
         self._find_sources()
         self._has_new_settings.set()
 
-    @contextlib.contextmanager
-    def holding(self, pool: Pool) -> Iterator[None]:
-        """Keeps the pool's engines open and watched, also if they leave the fleet meanwhile."""
+    def hold(self, pool: Pool, resources: contextlib.ExitStack) -> None:
+        """Keeps the pool's engines open and watched until `resources` close, also if they leave the fleet meanwhile."""
         self._held[pool] += 1
-        try:
-            yield
-        finally:
-            self._held[pool] -= 1
-            if not self._held[pool]:
-                del self._held[pool]
+        resources.callback(self._release, pool)
+
+    def _release(self, pool: Pool) -> None:
+        self._held[pool] -= 1
+        if not self._held[pool]:
+            del self._held[pool]
 
     def pools(self) -> list[Pool]:
         """One that the settings do not name is there from when an engine has first listed its model."""

@@ -38,7 +38,7 @@ class Pool(Struct, frozen=True, eq=False):
     @property
     def context_length(self) -> int:
         """The shortest, so that any engine can take a turn over."""
-        return min([backend.last_seen.context_length for backend in self.backends if backend.last_seen], default=0)
+        return min([engine.context_length for each in self.backends if (engine := each.last_seen)], default=0)
 
     def open_replies(self) -> int:
         return sum(backend.traffic.load.total() for backend in self.backends)

@@ -113,7 +113,7 @@ class Services:
 
     async def _find_model(self, context: RequestContext, name: str | None) -> Model:
         pool = await self._catalog.resolve(context.caller, name)
-        context.resources.enter_context(self.fleet.holding(pool))
+        self.fleet.hold(pool, context.resources)
         context.stats.model = pool.name
         return await self._catalog.ready_model(pool)
 

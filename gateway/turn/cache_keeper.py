@@ -43,9 +43,9 @@ class CacheKeeper(Struct, frozen=True):
         caller, date = self.context.caller, self.conversation.date
         if self.date_store and date and dates.is_about_to_change(date):
             await dates.keep_date(date, self._next_history(state, results), self.date_store, caller.owner)
-        if self.warmer and backend and backend.current:
+        if self.warmer and backend and (engine := backend.current):
             # vLLM keeps gpt-oss's sliding window only where a prompt ends, so what it wrote is never cached.
-            keeps_output = backend.current.caches_by_slot
+            keeps_output = engine.caches_by_slot
             if self._may_gain(finished, keeps_output) and self._can_predict(finished):
                 self.warmer.start(caller, backend, partial(self._next_prompt, state, results, keeps_output))
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gateway.core.conversation import AssistantText, Effort, Reasoning, Tool
+from gateway.core.object_ids import REPLAY_SUFFIX, new_id
 from gateway.core.options import TurnOptions
 from gateway.core.token_ids import PackedIds
 from gateway.harmony.grammar.turn import TurnShape, opening_ids
@@ -50,3 +51,6 @@ class Plan(Struct, frozen=True):
     def opening(self) -> PackedIds:
         """Is what the gateway writes of the model's first header. It does not count as input."""
         return PackedIds.of([] if self.prefill else opening_ids(self.shape.entry))
+
+    def new_call_id(self, function: str) -> str:
+        return new_id("call") + (REPLAY_SUFFIX if self.options.keeps_sample and function not in self.hosted else "")

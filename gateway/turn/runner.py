@@ -55,6 +55,8 @@ class TurnRunner:
         self._tools = tools
         self._store = store
         self._cache = cache
+        # Names the prompt to the meter. The runner itself would close a cycle, which only the collector frees.
+        self._prompt_key = object()
 
     def stream(self, choice: int = 0) -> AsyncGenerator[list[Event]]:
         return self._run(choice, live=True)
@@ -76,7 +78,7 @@ class TurnRunner:
         validator = plan.constraints and OutputValidator(plan.constraints, self._checker, state.output, context.stats)
         keeper = ReasoningKeeper(self._store, context.caller.owner, plan.options, state.output)
         context.stats.turns.append(stats := TurnStats(plan.prompt, plan.options, state.usage, state.log, state.repairs))
-        context.meter.watch(self, state.usage)
+        context.meter.watch(self._prompt_key, state.usage)
         results: dict[str, str] = {}
         await self._cache.before_turn()
         while True:
@@ -84,18 +86,18 @@ class TurnRunner:
                 case Generate():
                     try:
                         async with aclosing(failover.generate(state)) as batches:
-                            async for tokens in batches:
+                            async for batch in batches:
                                 if validator and not state.usage.completion:
                                     # The stream opens first, so invalid output is an error event however frames fall.
                                     yield []
-                                events = state.feed(tokens)
+                                events = state.feed(batch)
                                 if validator:
                                     await validator.check_new_messages()
                                 yield events
                                 if state.ends_before_engine:
                                     break
                     except GatewayError:
-                        context.meter.refund_if_unserved(self, state.usage)
+                        context.meter.refund_if_unserved(self._prompt_key, state.usage)
                         raise
                     if events := state.end_generation():
                         if validator:

@@ -12,7 +12,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.conversation import JsonFormat
-from gateway.core.errors import EngineFailure
 from gateway.core.events import (
     LEAST_LOGPROB,
     Event,
@@ -23,13 +22,10 @@ from gateway.core.events import (
     Opened,
     Repair,
     Sampled,
-    Usage,
 )
-from gateway.core.object_ids import REPLAY_SUFFIX, new_id
 from gateway.core.output import Output, OutputMessage
-from gateway.core.token_ids import PackedIds
-from gateway.core.token_log import TokenLog
-from gateway.generation.failover import TokenRequest, Tokens
+from gateway.engines.base import Batch
+from gateway.generation.continuation import Continuation, TokenRequest
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
 from gateway.harmony.markers import CALL, END, START, STOPS
@@ -68,16 +64,14 @@ class _Ending(Enum):
     LENGTH = auto()
 
 
-class TurnState:
+class TurnState(Continuation):
     """Holds all that is known of one choice's turn, and is the only one to change it."""
 
     def __init__(self, plan: Plan, seed_offset: int = 0) -> None:
         options, shape = plan.options, plan.shape
-        self.log = TokenLog()
-        self.usage = Usage(prompt=plan.prompt.count)
+        super().__init__(plan.prompt, options, plan.context_length, seed_offset)
         self.output = Output()
         self._plan = plan
-        self._sampling = options.sampling.with_seed_offset(seed_offset)
         self._parser = Parser(
             plan.functions,
             raw_functions=[tool.name for tool in shape.tools if tool.raw],
@@ -86,16 +80,14 @@ class TurnState:
             one_call=not shape.parallel,
             hosted=plan.hosted,
             may_call_hosted=options.max_tool_calls > 0,
+            new_call_id=plan.new_call_id,
         )
         self._rules = [rule for kind in STOP_RULES if (rule := kind.for_turn(options))]
         self._logprobs = None if options.sampling.top_logprobs is None else LogprobBuffer()
         self._hosted_calls_left = options.max_tool_calls
-        # What is left of the shape, for the next engine.
-        self._grammar: TurnShape | None = None
         # None while the model is to go on.
         self._ending: _Ending | None = None
         self._stop_string: str | None = None
-        self._is_first_generation = True
         # These two count since the last tool's result.
         self._may_rescue = not (options.is_unbroken or options.sampling.fixes_length)
         self._reasoning_cuts = 0
@@ -122,14 +114,6 @@ class TurnState:
     def wants_tokens(self) -> bool:
         return self._ending is None and self._room() > 0
 
-    @property
-    def ends_before_engine(self) -> bool:
-        """Whether the engine must be stopped. After a stop token it need not be, and has the usage still to send."""
-        ending = self._ending
-        return ending is not None and (
-            ending not in (_Ending.STOPPED, _Ending.LENGTH) or self._parser.position < len(self.log.ids)
-        )
-
     def next_step(self) -> Step:
         parser, ending = self._parser, self._ending
         if ending is None:
@@ -150,31 +134,31 @@ class TurnState:
     def request(self, *, whole_characters: bool) -> TokenRequest:
         if whole_characters and self._parser.partial:
             self._drop_partial_character()
-        plan, ids = self._plan, self.log.ids
-        self._is_first_generation = not self.usage.completion
-        prompt = PackedIds.join([plan.prompt, PackedIds.of(ids)]) if ids else plan.prompt
-        return TokenRequest(prompt, self._room(), self._sampling.after(self.usage.completion), self._grammar)
+        return super().request(whole_characters=whole_characters)
 
-    def feed(self, tokens: Tokens) -> list[Event]:
-        parser, usage, ids = self._parser, self.usage, tokens.ids
+    def feed(self, batch: Batch) -> list[Event]:
+        parser, usage, ids = self._parser, self.usage, batch.ids
         start = parser.position
-        parser.set_constrained(tokens.is_constrained)
-        if tokens.replace_invalid_text:
+        parser.is_constrained = batch.is_constrained
+        if batch.replaces_invalid_text:
             self._refuse_break("llama.cpp gave up at a token that is not UTF-8")
             parser.note(Repair.INVALID_UTF8)
-        self.log.append("inserted" if tokens.replace_invalid_text else "sampled", ids)
-        events = self._parse(ids) if start + len(ids) < self._next_check else self._feed_with_checks(tokens)
+        self.log.append("inserted" if batch.replaces_invalid_text else "sampled", ids)
+        events = self._parse(ids) if start + len(ids) < self._next_check else self._feed_with_checks(batch)
         # Ids after the turn's end do not count.
-        usage.completion += tokens.count if parser.position == start + len(ids) else parser.position - start
+        usage.completion += batch.count if parser.position == start + len(ids) else parser.position - start
         usage.reasoning = parser.reasoning_tokens
-        if tokens.cached is not None and self._is_first_generation:
-            # Later generations have other prompts, which the client did not send.
-            usage.cached = min(tokens.cached, usage.prompt)
-        if (parser.done or tokens.finish) and self._ending is None:
-            self._ending = _Ending.STOPPED if parser.done or tokens.finish == "stop" else _Ending.LENGTH
-        if self._plan.options.reports_tokens:
-            events.insert(0, self._report(tokens, start))
-        return self._recorded(events)
+        if batch.cached is not None:
+            self._count_cached(batch.cached)
+        if (parser.done or batch.finish) and self._ending is None:
+            self._ending = _Ending.STOPPED if parser.done or batch.finish == "stop" else _Ending.LENGTH
+        if self._ending:
+            is_engines_own = self._ending in (_Ending.STOPPED, _Ending.LENGTH) and parser.position >= len(self.log.ids)
+            self.ends_before_engine = not is_engines_own
+        if self._options.reports_tokens:
+            events.insert(0, self._report(batch, start))
+        self.output.add(events)
+        return events
 
     def end_generation(self) -> list[Event]:
         """Closes the open message, and releases all that was held back."""
@@ -187,7 +171,8 @@ class TurnState:
         events = self._checked(events)
         for rule in self._rules:
             events += rule.flush()
-        return self._recorded(events)
+        self.output.add(events)
+        return events
 
     def interrupt(self) -> None:
         """An engine starts a grammar at its first token, so the next one gets what is left of it. In JSON, none is."""
@@ -227,7 +212,7 @@ class TurnState:
         self._begin_message(replace(plan.shape, tools=tools, may_answer=True, may_reason=may_reason))
 
     def _parse(self, ids: Sequence[int]) -> list[Event]:
-        parser, sampling = self._parser, self._sampling
+        parser, sampling = self._parser, self.sampling
         start = parser.position
         events = parser.feed(ids)
         # A request for a fixed length gets the tokens after the turn's end too, so that a benchmark sees them arrive.
@@ -236,14 +221,14 @@ class TurnState:
             return events + parser.feed(ids[parser.position - start :])
         return events
 
-    def _feed_with_checks(self, tokens: Tokens) -> list[Event]:
-        parser, ids, at = self._parser, tokens.ids, 0
+    def _feed_with_checks(self, batch: Batch) -> list[Event]:
+        parser, ids, at = self._parser, batch.ids, 0
         events: list[Event] = []
         while at < len(ids) and not parser.done and self._ending is None:
             piece = ids[at : at + max(1, self._next_check - parser.position)]
             new = self._parse(piece)
             if self._logprobs:
-                self._logprobs.take(piece[0], tokens.logprobs[at], new)
+                self._logprobs.take(piece[0], batch.logprobs[at], new)
             at += len(piece)
             events += self._checked(new) if parser.position >= self._next_check or parser.done else new
         return events
@@ -270,26 +255,14 @@ class TurnState:
         distances = [1] if self._logprobs else [rule.tokens_until_check(self._parser) for rule in self._rules]
         self._next_check = self._parser.position + min(distances, default=sys.maxsize)
 
-    def _report(self, tokens: Tokens, start: int) -> Sampled:
-        ids = tokens.ids[: self._parser.position - start]
+    def _report(self, batch: Batch, start: int) -> Sampled:
+        ids = batch.ids[: self._parser.position - start]
         logprobs = [
             replace(scored, ids=(token,)) if scored else Logprob((token,), LEAST_LOGPROB)
-            for token, scored in zip(ids, tokens.logprobs, strict=False)
+            for token, scored in zip(ids, batch.logprobs, strict=False)
         ]
-        rebuilt = [start - self.log.opening_length + at for at in tokens.rebuilt if at < len(ids)]
+        rebuilt = [start - self.log.opening_length + at for at in batch.rebuilt if at < len(ids)]
         return Sampled(ids, logprobs, rebuilt, replace(self.usage))
-
-    def _refuse_break(self, cause: str) -> None:
-        if self._plan.options.is_unbroken:
-            raise EngineFailure(f"return_token_ids needs one unbroken sample, but {cause}. Send the request again.")
-
-    def _recorded(self, events: list[Event]) -> list[Event]:
-        for event in events:
-            if type(event) is Opened and event.kind is Kind.CALL:
-                is_replayed = self._plan.options.keeps_sample and event.name not in self._plan.hosted
-                event.call_id = new_id("call") + (REPLAY_SUFFIX if is_replayed else "")
-        self.output.add(events)
-        return events
 
     def _demand_call_or_answer(self) -> Generate:
         """With tools at hand, forcing the final channel would invite an invented answer, so it is the last resort."""
@@ -310,7 +283,7 @@ class TurnState:
     def _begin_message(self, shape: TurnShape, *, is_open: bool = False) -> None:
         self._shape = shape
         self._grammar = shape if self._plan.uses_grammar else None
-        self._ending = None
+        self._ending, self.ends_before_engine = None, False
         if not is_open and (ids := opening_ids(shape.entry)):
             self._insert(ids)
         self._schedule_check()
@@ -325,13 +298,6 @@ class TurnState:
         self.usage.completion += len(self.log.ids) - length
         self._parser.drop_partial_character(len(self.log.ids))
         self._schedule_check()
-
-    def _context_left(self) -> int:
-        return self._plan.context_length - self._plan.prompt.count - len(self.log.ids)
-
-    def _room(self) -> int:
-        limit = self._plan.options.max_tokens
-        return self._context_left() if limit is None else min(self._context_left(), limit - self.usage.completion)
 
     def _finished(self, reason: FinishReason) -> Finished:
         self.usage.reasoning = min(self._parser.reasoning_tokens, self.usage.completion)

@@ -24,8 +24,9 @@ def generate(engine, kind, reply, prompt=(1, 2), is_lora=False, **sampling):
             adapter = ADAPTERS[kind](transport, Description("tiny", 256, is_lora=is_lora), traffic, counters)
             async for batch in adapter.generate(Generation(PackedIds.of(prompt), 60, Sampling(**sampling))):
                 whole.ids += batch.ids
+                whole.count += batch.count
                 whole.logprobs += batch.logprobs
-                for field in ("generated", "cached", "finish"):
+                for field in ("cached", "finish"):
                     setattr(whole, field, getattr(batch, field) or getattr(whole, field))
         return whole
 

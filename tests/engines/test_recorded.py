@@ -37,14 +37,14 @@ def replay(engine, kind, name, piece=2**20):
 def test_replies(engine, kind, name, text, finish, piece):
     batch = replay(engine, kind, name, piece)
     assert (batch.ids, batch.finish) == (ids(text), finish)
-    assert batch.generated in (None, len(batch.ids))
+    assert batch.count == len(batch.ids)
 
 
 @each_engine
 def test_a_limit_inside_a_character(engine, kind):
     batch = replay(engine, kind, "length-inside-character")
     assert tokenizer.decode(batch.ids).startswith(f"{FINAL}It is sunny")
-    assert (batch.generated or len(batch.ids), batch.finish) == (16, "length")
+    assert (batch.count, batch.finish) == (16, "length")
 
 
 @pytest.mark.parametrize(("kind", "cached"), [("sglang", 110), ("llamacpp", 110)])

@@ -25,7 +25,7 @@ ANY_IDS = st.lists(PIECES | st.integers(-5, 210_000), max_size=40).map(ids_of_pi
 def parse(frames, functions=TOOLS, cut=False, constrained=False, **options):
     """Each message as its kind, or the function that it calls, and its text."""
     parser = Parser(functions, **options)
-    parser.set_constrained(constrained)
+    parser.is_constrained = constrained
     messages = []
     for event in [event for frame in frames for event in parser.feed(frame)] + parser.finish(cut=cut):
         if isinstance(event, Opened):
@@ -250,7 +250,7 @@ def work(tokens):
         return count
 
     parser = Parser(TOOLS)
-    parser.set_constrained(True)
+    parser.is_constrained = True
     previous = sys.gettrace()
     tracemalloc.start()
     sys.settrace(count)

@@ -79,7 +79,8 @@ def test_an_unchanged_engine_keeps_its_health(engine):
 def test_an_engine_that_is_taken_out_is_watched_while_a_request_holds_it(engine, caplog):
     async def run():
         async with watched_fleet(backend=other.url, model_name="m") as fleet:
-            with fleet.holding(fleet.pools()[0]):
+            with contextlib.ExitStack() as request:
+                fleet.hold(fleet.pools()[0], request)
                 fleet.update(Settings(backend=engine.url))
                 await until(lambda: other.paths_asked.count("/health") > 10)
                 assert "has left" not in caplog.text

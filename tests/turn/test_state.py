@@ -8,7 +8,7 @@ from gateway.core.conversation import Hosting, JsonFormat, Tool
 from gateway.core.events import Finished, Kind, Repair
 from gateway.core.options import Sampling, TurnOptions
 from gateway.core.token_ids import PackedIds
-from gateway.generation.failover import Tokens
+from gateway.engines.base import Batch
 from gateway.harmony import tokenizer
 from gateway.harmony.grammar.turn import EntryPoint, TurnShape
 from gateway.turn.plan import Plan
@@ -42,7 +42,7 @@ def feed(state, text, size=1000):
     tokens = (ids(text) if isinstance(text, str) else text)[: state.request(whole_characters=False).max_tokens]
     for start in range(0, len(tokens), size):
         if not state.ends_before_engine:
-            state.feed(Tokens(piece := tokens[start : start + size], len(piece)))
+            state.feed(Batch(piece := tokens[start : start + size], len(piece)))
 
 
 def generate(state, text, size=1000):
@@ -134,7 +134,7 @@ def test_half_a_character_is_taken_back_for_an_engine_that_needs_it():
 
 def test_invalid_text_in_reasoning():
     feed(state := new_state(), THOUGHT)
-    state.feed(Tokens(ids("\ufffd"), 1, replace_invalid_text=True))
+    state.feed(Batch(ids("\ufffd"), 1, replaces_invalid_text=True))
     assert generate(state, f"{NEXT}{FINAL}Yes.<|return|>").reason == "stop"
     assert state.output.text(Kind.REASONING).endswith("it.\ufffd")
     assert [span.source for span in state.log.spans] == ["sampled", "inserted", "sampled"]

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import UNSET, Struct, UnsetType
 
-from gateway.api.chat.token_ids import id_fields
-from gateway.api.fields import Json
+from gateway.api.fields import Json, StreamOptions
 from gateway.core.events import Event, Finished, Kind, Logprob, Opened, Sampled, Text, Usage
 
 FINISH_REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length"}
@@ -36,8 +35,7 @@ class ChatStyle(Struct, frozen=True):
     # Makes an entry of `logprobs`. None where none are wanted.
     logprob_entry: Callable[[Logprob], object] | None
     token_ids: bool
-    include_usage: bool
-    continuous_usage: bool
+    stream_options: StreamOptions | None
 
 
 class DeltaWriter:
@@ -107,17 +105,13 @@ def tool_call(call_id: str, name: str, text: str, *, is_custom: bool) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
 
 
+def id_fields(batches: Sequence[Sampled]) -> Json:
+    """Returns the fields that vLLM's `return_token_ids` adds to a choice."""
+    fields: Json = {"token_ids": [token for batch in batches for token in batch.ids]}
+    if rebuilt := [position for batch in batches for position in batch.rebuilt]:
+        fields["rebuilt_token_positions"] = rebuilt
+    return fields
+
+
 def logprobs_of(entries: object) -> Json:
     return {"content": entries, "refusal": None}
-
-
-def usage_of(usages: Sequence[Usage]) -> Json:
-    """The choices share one prompt."""
-    prompt, completion = usages[0].prompt, sum(usage.completion for usage in usages)
-    return {
-        "prompt_tokens": prompt,
-        "completion_tokens": completion,
-        "total_tokens": prompt + completion,
-        "prompt_tokens_details": {"cached_tokens": min(usage.cached for usage in usages)},
-        "completion_tokens_details": {"reasoning_tokens": sum(usage.reasoning for usage in usages)},
-    }

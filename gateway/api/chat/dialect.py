@@ -46,8 +46,7 @@ class ChatDialect:
             if request.logprobs
             else None,
             token_ids=bool(request.return_token_ids),
-            include_usage=bool(request.stream_options and request.stream_options.include_usage),
-            continuous_usage=bool(request.stream_options and request.stream_options.continuous_usage_stats),
+            stream_options=request.stream_options,
         )
         as_history = partial(sent_back, shows_reasoning=not hides_reasoning, has_call_ids=not request.functions)
         options = replace(options_of(request, tools), sent_back=as_history)

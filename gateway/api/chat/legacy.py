@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from gateway.api.chat.deltas import Choice
+from gateway.api.chat.deltas import Choice, DeltaWriter
 from gateway.api.chat.reply import ChatReply
 from gateway.api.chat.request import ChatRequest, ChatTool, FunctionName, NamedTool, ToolCall
 from gateway.api.fields import Json
 from gateway.core.errors import InvalidRequest
+from gateway.core.events import Event
 
 
 def upgrade(request: ChatRequest) -> None:
@@ -26,13 +27,21 @@ def upgrade(request: ChatRequest) -> None:
             message.role, message.tool_call_id = "tool", f"function {message.name}"
 
 
+class _LegacyWriter(DeltaWriter):
+    def choices(self, events: list[Event]) -> list[Choice]:
+        return [
+            replace(choice, delta=_downgraded(choice.delta), finish_reason=_reason(choice.finish_reason))
+            for choice in super().choices(events)
+        ]
+
+
 class LegacyReply(ChatReply):
     """Writes `function_call` in place of `tool_calls`."""
 
-    def adapt_chunk(self, choice: Choice) -> Choice:
-        return replace(choice, delta=_downgraded(choice.delta), finish_reason=_reason(choice.finish_reason))
+    writer_type = _LegacyWriter
 
-    def adapt_whole(self, choice: Json) -> Json:
+    async def _whole_choice(self, index: int) -> Json:
+        choice = await super()._whole_choice(index)
         return choice | {"message": _downgraded(choice["message"]), "finish_reason": _reason(choice["finish_reason"])}
 
 

@@ -1,94 +1,58 @@
 """Chat replies, streamed and whole."""
 
-import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from gateway.api import sse
-from gateway.api.chat.deltas import FINISH_REASONS, ChatStyle, Choice, DeltaWriter, logprobs_of, tool_call, usage_of
-from gateway.api.chat.token_ids import id_fields, scores_of
-from gateway.api.errors import error_body
+from gateway.api.chat.deltas import FINISH_REASONS, ChatStyle, DeltaWriter, id_fields, logprobs_of, tool_call
+from gateway.api.choices_reply import ChoicesReply
 from gateway.api.fields import Json
 from gateway.api.long_json import LongArray
-from gateway.core.errors import GatewayError
 from gateway.core.events import Kind, Sampled, Text, Usage
 from gateway.core.object_ids import new_id
 from gateway.core.output import Output
-from gateway.core.tasks import PrefetchedStream, gather_or_cancel, merge_streams
+from gateway.core.tasks import gather_or_cancel, merge_streams
 from gateway.core.token_ids import PackedIds
 from gateway.turn.runner import Turns
 
 
-class ChatReply:
+class ChatReply(ChoicesReply):
     """Writes the turns of a request's choices as one completion."""
 
+    writer_type = DeltaWriter
+
     def __init__(self, style: ChatStyle, model: str, turns: Turns) -> None:
+        super().__init__(new_id("chatcmpl", "-"), model, "chat.completion.chunk", style.stream_options)
         self.prompt = turns.plan.prompt
         self._turns = turns
-        self.id = new_id("chatcmpl", "-")
         self._style = style
-        self._envelope = {"id": self.id, "created": int(time.time()), "model": model}
         self._indexes = range(turns.plan.options.choices)
         # Of the choices that have finished.
-        self._usages: dict[int, Usage] = {}
+        self._usages: list[Usage] = []
 
     async def whole(self) -> Json:
         choices = await gather_or_cancel([self._whole_choice(index) for index in self._indexes])
-        return (
-            self._envelope
-            | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
-            | self._prompt_ids()
-        )
-
-    async def stream(self) -> PrefetchedStream[bytes]:
-        return await PrefetchedStream(self.chunks()).started(sse.OPENING_SECONDS)
+        fields = {"object": "chat.completion", "choices": choices, "usage": self._usage_fields(self._total_usage())}
+        return self._envelope | fields | self._prompt_ids()
 
     def chunks(self) -> AsyncGenerator[bytes]:
         return merge_streams([self._chunks_of(index) for index in self._indexes])
 
-    def failure(self, error: GatewayError) -> bytes:
-        """No `[DONE]` follows, so that no client takes the stream for complete."""
-        return sse.data_event(error_body(error))
-
-    def keep_alive(self) -> bytes:
-        return sse.COMMENT
-
-    def adapt_chunk(self, choice: Choice) -> Choice:
-        return choice
-
-    def adapt_whole(self, choice: Json) -> Json:
-        return choice
-
     async def _chunks_of(self, index: int) -> AsyncGenerator[bytes]:
-        style = self._style
-        envelope: Json = self._envelope | {"object": "chat.completion.chunk"}
-        envelope |= {"usage": None} if style.include_usage else {}
-        # Cut from the serialiser's own output, so that the envelope is encoded once and not for each token.
-        before, _, after = sse.data_event(envelope | {"choices": [None]}).rpartition(b"null")
-        writer = DeltaWriter(index, style)
-        opening = envelope | {"choices": [writer.opening()]} | (self._prompt_ids() if index == 0 else {})
-        opening |= {"usage": usage_of([Usage(self.prompt.count)])} if style.continuous_usage else {}
-        parts = [sse.data_event(opening)]
+        writer = self.writer_type(index, self._style)
+        # It waits for the engine's first read, so that an early failure has its own status.
+        opening = self._events([writer.opening()], Usage(self.prompt.count), None if index else self._prompt_ids())
         async with aclosing(self._turns.stream(index)) as turn:
             async for events in turn:
-                for choice in map(self.adapt_chunk, writer.choices(events)):
-                    if style.continuous_usage:
-                        parts.append(
-                            sse.data_event(envelope | {"choices": [choice], "usage": usage_of([writer.usage])})
-                        )
-                    else:
-                        parts += (before, sse.encode(choice), after)
-                yield b"".join(parts)
-                parts.clear()
-        self._usages[index] = writer.usage
+                yield opening + self._events(writer.choices(events), writer.usage)
+                opening = b""
+        self._usages.append(writer.usage)
         if len(self._usages) == len(self._indexes):
-            usage = sse.data_event(envelope | {"choices": [], "usage": self._usage()}) if style.include_usage else b""
-            yield usage + sse.DONE
+            yield self._last_events(self._total_usage())
 
     async def _whole_choice(self, index: int) -> Json:
         style, events = self._style, await self._turns.whole(index)
         output = Output(events)
-        self._usages[index] = output.finished.usage
+        self._usages.append(output.finished.usage)
         choice: Json = {
             "index": index,
             "message": self._message(output),
@@ -97,12 +61,12 @@ class ChatReply:
         }
         batches = [event for event in events if type(event) is Sampled] if style.token_ids else []
         if style.logprob_entry:
-            of_content = (each for text in events if type(text) is Text for each in text.logprobs)
-            scored = scores_of(batches) if style.token_ids else list(of_content)
+            scored_events = batches if style.token_ids else [event for event in events if type(event) is Text]
+            scored = [each for event in scored_events for each in event.logprobs]
             choice["logprobs"] = logprobs_of(LongArray(scored, style.logprob_entry))
         if style.token_ids:
             choice |= id_fields(batches)
-        return self.adapt_whole(choice)
+        return choice
 
     def _message(self, output: Output) -> Json:
         style, calls, content = self._style, output.of_kind(Kind.CALL), output.text(Kind.PREAMBLE, Kind.ANSWER)
@@ -124,5 +88,13 @@ class ChatReply:
         plan = self._turns.plan
         return {"prompt_token_ids": PackedIds.join([plan.prompt, plan.opening]).as_json()}
 
-    def _usage(self) -> Json:
-        return usage_of(list(self._usages.values()))
+    def _total_usage(self) -> Usage:
+        """The choices share one prompt."""
+        total, *others = self._usages
+        for usage in others:
+            cached = min(total.cached, usage.cached)
+            total = Usage(total.prompt, cached, total.completion + usage.completion, total.reasoning + usage.reasoning)
+        return total
+
+    def _usage_fields(self, usage: Usage) -> Json:
+        return super()._usage_fields(usage) | {"completion_tokens_details": {"reasoning_tokens": usage.reasoning}}

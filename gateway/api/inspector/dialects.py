@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from gateway.api.body import RequestModel, parse_body
+from gateway.api.body import RequestModel
 from gateway.api.fields import Json
 
 _ONLY_IN_MESSAGES = frozenset(("system", "thinking", "stop_sequences", "output_config", "output_format"))
@@ -19,9 +19,9 @@ class AnyRequest(RequestModel):
     model_config = ConfigDict(extra="allow")
 
 
-def guess_dialect(raw: bytes) -> str:
+def guess_dialect(request: AnyRequest) -> str:
     """Plain messages, which could be of two dialects, give the same prompt in both."""
-    body = parse_body(raw, AnyRequest).model_extra or {}
+    body = request.model_extra or {}
     if "messages" not in body:
         return "responses"
     blocks = [block for message in _objects(body["messages"]) for block in _objects(message.get("content"))]

@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
 from gateway.api import sse
-from gateway.api.body import parse_body
+from gateway.api.body import parse_without_stall
 from gateway.api.chat.reply import ChatReply
 from gateway.api.dialect import AnyDialect
 from gateway.api.fields import Json
-from gateway.api.inspector.dialects import guess_dialect
+from gateway.api.inspector.dialects import AnyRequest, guess_dialect
 from gateway.api.pipeline import Pipeline
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, InvalidRequest
@@ -24,10 +24,10 @@ async def rendered(
     raw: bytes, name: str | None, dialects: Mapping[str, AnyDialect], pipeline: Pipeline, context: RequestContext
 ) -> Json:
     """Without the dialect's `name`, the body's fields decide."""
-    dialect = dialects.get(name or guess_dialect(raw))
+    dialect = dialects.get(name or guess_dialect(await parse_without_stall(raw, AnyRequest)))
     if dialect is None:
         raise InvalidRequest(f"Invalid value for 'dialect': it must be one of {', '.join(dialects)}.", param="dialect")
-    preview = await pipeline.preview(dialect, parse_body(raw, dialect.request_type), context)
+    preview = await pipeline.preview(dialect, await parse_without_stall(raw, dialect.request_type), context)
     shown = await asyncio.to_thread(shown_prompt, PackedIds.join([preview.prompt, preview.opening]))
     return {"dialect": dialect.name, "model": context.stats.model, **shown}
 

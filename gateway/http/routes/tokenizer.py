@@ -1,17 +1,14 @@
 """`/tokenize` and `/detokenize`."""
 
-from functools import partial
-
 from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gateway.api.body import QUICK_BYTES, parse_body
+from gateway.api.body import parse_without_stall
 from gateway.api.chat.dialect import ChatDialect
 from gateway.api.chat.request import ChatRequest
 from gateway.api.completions import tokenizing
 from gateway.api.completions.tokenizing import DetokenizeRequest, TokenizeRequest
-from gateway.core.tasks import off_loop_if
 from gateway.http.middleware import context_of, runtime_of
 from gateway.http.replies import json_response
 from gateway.http.requests import documented_body, read_body, read_bytes, while_connected
@@ -26,12 +23,11 @@ def routes() -> APIRouter:
     async def tokenize(request: Request) -> Response:
         """The ids of a text or, for messages, exactly those that the engine would get."""
         raw, runtime, context = await read_bytes(request), runtime_of(request), context_of(request)
-        parsing = partial(off_loop_if, len(raw) > QUICK_BYTES)
-        body = await parsing(partial(parse_body, raw, TokenizeRequest))
+        body = await parse_without_stall(raw, TokenizeRequest)
         with while_connected(request):
             if not body.is_chat:
                 return json_response(await tokenizing.tokenize_text(body, runtime.pipeline, context))
-            chat, dialect = await parsing(partial(parse_body, raw, ChatRequest)), runtime.dialects[ChatDialect.name]
+            chat, dialect = await parse_without_stall(raw, ChatRequest), runtime.dialects[ChatDialect.name]
             return json_response(await tokenizing.tokenize_chat(body, chat, dialect, runtime.pipeline, context))
 
     @router.post("/detokenize", openapi_extra=documented_body(DetokenizeRequest))

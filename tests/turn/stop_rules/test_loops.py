@@ -9,7 +9,7 @@ from gateway.core.conversation import Tool
 from gateway.core.events import Repair
 from gateway.core.options import TurnOptions
 from gateway.core.token_ids import PackedIds
-from gateway.generation.failover import Tokens
+from gateway.engines.base import Batch
 from gateway.harmony.grammar.turn import TurnShape
 from gateway.turn.plan import Plan
 from gateway.turn.state import RunTool, TurnState
@@ -35,7 +35,7 @@ def cut_at(tokens, batch=10**6):
     state = new_turn()
     for start in range(0, len(tokens), batch):
         if state.wants_tokens:
-            state.feed(Tokens(piece := tokens[start : start + batch], len(piece)))
+            state.feed(Batch(piece := tokens[start : start + batch], len(piece)))
     return next((at for at, repair in state.repairs if repair is Repair.REASONING_LOOP), None)
 
 
@@ -74,7 +74,7 @@ def test_what_is_no_loop(output):
 def test_polling_a_hosted_tool_is_no_loop():
     state, poll = new_turn(f=Tool("f")), ids(f"{THINK}{DOUBT * 20}{NEXT}{call('f', '{}')}")
     for _ in range(40):
-        state.feed(Tokens(poll, len(poll)))
+        state.feed(Batch(poll, len(poll)))
         state.end_generation()
         assert isinstance(state.next_step(), RunTool)
         state.add_result(ids("<|start|>functions.f to=assistant<|channel|>commentary<|message|>Not yet."))
