@@ -1,8 +1,7 @@
 """What the replies of Chat Completions and Completions share. Their chunks differ only in their choices."""
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from gateway.api import sse
@@ -10,10 +9,9 @@ from gateway.api.errors import error_body
 from gateway.api.fields import Json, StreamOptions
 from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
-from gateway.core.tasks import PrefetchedStream
 
 
-class ChoicesReply(ABC):
+class ChoicesReply:
     """Puts the envelope and the usage around a subclass's choices."""
 
     def __init__(self, reply_id: str, model: str, chunk_object: str, options: StreamOptions | None) -> None:
@@ -23,12 +21,6 @@ class ChoicesReply(ABC):
         self._repeats_usage = bool(options and options.continuous_usage_stats)
         if self._ends_with_usage:
             self._envelope["usage"] = None
-
-    @abstractmethod
-    def chunks(self) -> AsyncGenerator[bytes]: ...
-
-    async def stream(self) -> PrefetchedStream[bytes]:
-        return await PrefetchedStream(self.chunks()).started(sse.OPENING_SECONDS)
 
     def failure(self, error: GatewayError) -> bytes:
         """No `[DONE]` follows, so that no client takes the stream for complete."""

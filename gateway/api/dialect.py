@@ -1,6 +1,6 @@
 """What an API must provide for the pipeline to serve it."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -10,7 +10,6 @@ from gateway.core.context import RequestContext
 from gateway.core.conversation import Conversation
 from gateway.core.errors import GatewayError
 from gateway.core.options import TurnOptions
-from gateway.core.tasks import PrefetchedStream
 from gateway.generation.raw_runner import RawRunner
 from gateway.generation.raw_state import RawRequest
 from gateway.turn.runner import Turns
@@ -25,13 +24,14 @@ class Reply(Protocol):
     async def whole(self) -> object:
         """Returns the reply's JSON."""
 
-    async def stream(self) -> PrefetchedStream[bytes]:
-        """Returns server-sent events. What fails before the first of them is raised, and so has its own status."""
+    def stream(self) -> AsyncGenerator[bytes]:
+        """Yields server-sent events. What fails before the first of them has its own status."""
 
     def failure(self, error: GatewayError) -> bytes:
         """Returns the last events of a stream that has failed."""
 
-    def keep_alive(self) -> bytes: ...
+    def keep_alive(self) -> bytes:
+        """Returns what shows that a silent stream is alive, or nothing while its status must still wait."""
 
 
 RequestT = TypeVar("RequestT", bound=GenerationRequest)

@@ -2,8 +2,6 @@
 
 import msgspec
 
-# A stream opens after this long even without a token, or proxies and clients would take it for dead.
-OPENING_SECONDS = 10
 COMMENT = b": keep-alive\n\n"
 DONE = b"data: [DONE]\n\n"
 

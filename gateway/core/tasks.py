@@ -69,7 +69,7 @@ class PrefetchedStream(Generic[T]):
         self._items = items
         self._first: asyncio.Future[T] | None = asyncio.ensure_future(anext(items))
 
-    async def started(self, timeout: float | None) -> Self:
+    async def started(self, timeout: float) -> Self:
         """Raises what the first step raises within `timeout`, so that the error can have its own HTTP status."""
         assert self._first is not None
         try:

@@ -64,11 +64,11 @@ class RunningResponses:
         """Waits for the last writes."""
         await self._tasks.wait(_SETTLE_SECONDS)
 
-    async def stream(self, job: ResponseJob[EventT], opening_seconds: float) -> AsyncGenerator[list[EventT]]:
+    async def stream(self, job: ResponseJob[EventT]) -> AsyncGenerator[list[EventT]]:
         """Yields the events of a response that ends when its client goes. Only the first step raises."""
         writer, is_recorded = job.writer, False
         await job.require_store()
-        async with aclosing(await PrefetchedStream(job.steps(live=True)).started(opening_seconds)) as steps:
+        async with aclosing(await PrefetchedStream(job.steps(live=True)).started(bounds.KEEP_ALIVE_SECONDS)) as steps:
             await job.record()
             self._leased.update([job.id] if job.source else [])
             try:

@@ -34,7 +34,7 @@ class ChatReply(ChoicesReply):
         fields = {"object": "chat.completion", "choices": choices, "usage": self._usage_fields(self._total_usage())}
         return self._envelope | fields | self._prompt_ids()
 
-    def chunks(self) -> AsyncGenerator[bytes]:
+    def stream(self) -> AsyncGenerator[bytes]:
         return merge_streams([self._chunks_of(index) for index in self._indexes])
 
     async def _chunks_of(self, index: int) -> AsyncGenerator[bytes]:

@@ -33,7 +33,7 @@ class CompletionReply(ChoicesReply):
         choices = sorted([choice for choices in by_slot for choice in choices], key=attrgetter("index"))
         return self._envelope | {"choices": choices, "usage": self._usage_fields(self._context.meter.total())}
 
-    def chunks(self) -> AsyncGenerator[bytes]:
+    def stream(self) -> AsyncGenerator[bytes]:
         waiting = self._runner.choices(live=True)
         return merge_streams([self._chunks(waiting) for _ in range(self._slots)])
 

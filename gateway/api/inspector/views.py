@@ -37,7 +37,7 @@ async def inspected(reply: ChatReply, stats: RequestStats) -> AsyncGenerator[byt
     planned_at = time.monotonic()
     yield sse.named_event("prompt", await asyncio.to_thread(shown_prompt, reply.prompt))
     try:
-        async with aclosing(reply.chunks()) as chunks:
+        async with aclosing(reply.stream()) as chunks:
             async for chunk in chunks:
                 yield chunk
     except GatewayError as error:

@@ -12,7 +12,6 @@ from gateway.api.messages.writer import BlockDelta, MessageStyle, MessageWriter,
 from gateway.core.errors import GatewayError
 from gateway.core.object_ids import new_id
 from gateway.core.output import Output
-from gateway.core.tasks import PrefetchedStream
 from gateway.turn.runner import Turns
 
 
@@ -34,16 +33,13 @@ class MessagesReply:
             | {"content": list(self._blocks(output)), "usage": usage}
         )
 
-    async def stream(self) -> PrefetchedStream[bytes]:
-        return await PrefetchedStream(self._chunks()).started(sse.OPENING_SECONDS)
-
     def failure(self, error: GatewayError) -> bytes:
         return _framed(error_body(error))
 
     def keep_alive(self) -> bytes:
         return _framed({"type": "ping"})
 
-    async def _chunks(self) -> AsyncGenerator[bytes]:
+    async def stream(self) -> AsyncGenerator[bytes]:
         writer = MessageWriter(self._style)
         # It waits for the engine's first read, so that an early failure has its own status.
         opening = _framed({"type": "message_start", "message": empty_message(self.id, self._style)})

@@ -12,7 +12,7 @@ from gateway.api.dialect import AnyDialect
 from gateway.api.messages.dialect import MessagesDialect
 from gateway.api.responses.dialect import ResponsesDialect
 from gateway.http.middleware import context_of, runtime_of
-from gateway.http.replies import json_response, response_for
+from gateway.http.replies import EventStream, json_response
 from gateway.http.requests import documented_body, read_body, while_connected
 
 Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -53,7 +53,9 @@ def _create(dialect_name: str) -> Endpoint:
         body = await read_body(request, dialect.request_type)
         with while_connected(request):
             reply = await runtime.pipeline.start(dialect, body, context)
-            return await response_for(reply, context.stats, stream=bool(body.stream))
+            if not body.stream:
+                return json_response(await reply.whole())
+        return EventStream(reply.stream(), reply, context.stats)
 
     return create
 

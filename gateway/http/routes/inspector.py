@@ -13,7 +13,6 @@ from gateway.api.inspector import PAGE_FILES
 from gateway.api.inspector.dialects import AnyRequest
 from gateway.api.inspector.views import inspected, rendered, shown_capture
 from gateway.core.errors import InvalidRequest
-from gateway.core.tasks import PrefetchedStream
 from gateway.http.middleware import context_of, runtime_of
 from gateway.http.replies import EventStream, json_response
 from gateway.http.requests import documented_body, read_body, read_bytes, while_connected
@@ -48,7 +47,7 @@ def routes(captures: Captures) -> APIRouter:
             raise InvalidRequest("One choice can be inspected at a time.", param="n")
         with while_connected(request):
             reply = await runtime.pipeline.start(cast(ChatDialect, runtime.dialects[ChatDialect.name]), body, context)
-        return EventStream(PrefetchedStream(inspected(reply, context.stats)), reply, context.stats)
+        return EventStream(inspected(reply, context.stats), reply, context.stats)
 
     @router.get("/v1/harmony/capture")
     async def read_capture(request: Request, id: str, match: _Index = 0, turn: _Index = 0) -> Response:

@@ -16,7 +16,7 @@ from gateway.api.responses.shapes.items import Message
 from gateway.api.responses.shapes.request import ResponsesRequest
 from gateway.core.errors import InvalidRequest, ShuttingDown
 from gateway.http.middleware import context_of, owner_of, runtime_of
-from gateway.http.replies import json_response, response_for
+from gateway.http.replies import EventStream, json_response
 from gateway.http.requests import documented_body, read_body, while_connected
 from gateway.http.routes.paging import Page
 from gateway.http.runtime import Runtime
@@ -69,7 +69,7 @@ def routes(
         if not response["background"]:
             raise InvalidRequest("Only a background response can be streamed again.", param="stream")
         reply = StoredReply(responses, running, owner_of(request), response_id, starting_after + 1)
-        return await response_for(reply, context_of(request).stats, stream=True)
+        return EventStream(reply.stream(), reply, context_of(request).stats)
 
     @router.delete("/{response_id}")
     async def delete_response(request: Request, response_id: str) -> Response:

@@ -184,7 +184,7 @@ def test_a_hang_up_frees_the_engine_and_cancels_the_response(gateway, engine):
 @pytest.fixture(scope="module")
 def restless(shared_engine):
     """It sends its keep-alives hundreds of times as often."""
-    waits = dict.fromkeys(("gateway.core.bounds.KEEP_ALIVE_SECONDS", "gateway.api.sse.OPENING_SECONDS"), 0.02)
+    waits = {"gateway.core.bounds.KEEP_ALIVE_SECONDS": 0.02}
     with Gateway("--backend", shared_engine.url, environment={"TEST_CONSTANTS": json.dumps(waits)}) as gateway:
         yield gateway
 

@@ -13,7 +13,6 @@ from gateway.api.responses.output.writer import ResponseWriter
 from gateway.api.responses.shapes.items import AnyItem
 from gateway.api.responses.shapes.response import Response, ResponseEvent, StreamEvent, ending_events, error_event
 from gateway.core.errors import GatewayError
-from gateway.core.tasks import PrefetchedStream
 from gateway.jobs.response_job import NumberedEvent, ResponseJob
 from gateway.jobs.responses import RunningResponses
 from gateway.jobs.streams import LiveEvents, StoredEvents, StreamEnd
@@ -44,6 +43,7 @@ class ResponsesReply:
         self.items = items
         self.compacts = isinstance(job.turns, CompactingTurns)
         self._running = running
+        self._has_begun = False
         owner = job.context.caller.owner
         self._stored = StoredReply(job.responses, running, owner, job.id, 0) if in_background else None
 
@@ -57,14 +57,8 @@ class ResponsesReply:
         is_long = self.writer.scored_tokens > FEW_LOGPROBS
         return replace(response, output=with_long_arrays(response.output)) if is_long else response
 
-    async def stream(self) -> PrefetchedStream[bytes]:
-        if self._stored:
-            await self._running.start_in_background(self.job, live=True)
-            return await self._stored.stream()
-        return await PrefetchedStream(self._chunks()).started(None)
-
     def events(self) -> AsyncGenerator[list[StreamEvent]]:
-        return self._running.stream(self.job, sse.OPENING_SECONDS)
+        return self._running.stream(self.job)
 
     def failure(self, error: GatewayError) -> bytes:
         if self._stored:
@@ -73,11 +67,24 @@ class ResponsesReply:
         return _framed(self.writer.ending()) + sse.DONE
 
     def keep_alive(self) -> bytes:
+        if not self._has_begun:
+            return b""
         return _framed(self.writer.keep_alive()) if self.writer.is_running and not self._stored else sse.COMMENT
+
+    def stream(self) -> AsyncGenerator[bytes]:
+        return self._background_chunks(self._stored) if self._stored else self._chunks()
+
+    async def _background_chunks(self, stored: "StoredReply") -> AsyncGenerator[bytes]:
+        await self._running.start_in_background(self.job, live=True)
+        self._has_begun = True
+        async with aclosing(stored.stream()) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     async def _chunks(self) -> AsyncGenerator[bytes]:
         async with aclosing(self.events()) as batches:
             async for events in batches:
+                self._has_begun = True
                 if self.writer.scored_tokens > FEW_LOGPROBS:
                     async for piece in framed_in_pieces(events):
                         yield piece
@@ -101,16 +108,13 @@ class StoredReply:
     async def whole(self) -> Json:
         return await self._responses.get(self._owner, self.id)
 
-    async def stream(self) -> PrefetchedStream[bytes]:
-        return await PrefetchedStream(self._chunks()).started(None)
-
     def failure(self, error: GatewayError) -> bytes:
         return _framed([error_event(error, self._number)])
 
     def keep_alive(self) -> bytes:
         return sse.COMMENT
 
-    async def _chunks(self) -> AsyncGenerator[bytes]:
+    async def stream(self) -> AsyncGenerator[bytes]:
         async with aclosing(self._running.follow(self._owner, self.id, self._number)) as steps:
             async for step in steps:
                 match step:
