@@ -11,11 +11,10 @@ from gateway.core.events import Usage
 from gateway.core.stats import RequestStats
 
 
-class UsageMeter:
+class UsageMeter(Struct):
     """Adds up the tokens of a request's generations, while they run. Those that share a prompt count it once."""
 
-    def __init__(self) -> None:
-        self._by_prompt: dict[Hashable, list[Usage]] = {}
+    _by_prompt: dict[Hashable, list[Usage]] = {}
 
     def watch(self, prompt: Hashable, usage: Usage) -> None:
         self._by_prompt.setdefault(prompt, []).append(usage)

@@ -69,6 +69,12 @@ class ContextOverflow(InvalidRequest):
         super().__init__(f"The input exceeds the context window ({self.code}): {detail}")
 
 
+def no_room_to_answer(context_length: int) -> ContextOverflow:
+    return ContextOverflow(
+        f"this model's maximum context length is {context_length} tokens, and the prompt leaves no room for an answer."
+    )
+
+
 class PromptTooLong(ContextOverflow):
     """The prompt does not fit, and was counted so that the client knows how much to drop."""
 

@@ -69,17 +69,13 @@ class PrefetchedStream(Generic[T]):
         self._items = items
         self._first: asyncio.Future[T] | None = asyncio.ensure_future(anext(items))
 
-    async def started(self, timeout: float) -> Self:
-        """Raises what the first step raises within `timeout`, so that the error can have its own HTTP status."""
+    async def has_started(self, timeout: float) -> bool:
+        """Waits this long for the first step, and raises what that raises."""
         assert self._first is not None
-        try:
-            await asyncio.wait([self._first], timeout=timeout)
-            if self._first.done():
-                self._first.result()
-        except BaseException:
-            await self.aclose()
-            raise
-        return self
+        await asyncio.wait([self._first], timeout=timeout)
+        if is_done := self._first.done():
+            self._first.result()
+        return is_done
 
     def __aiter__(self) -> Self:
         return self

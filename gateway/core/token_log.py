@@ -16,17 +16,12 @@ class Span(Struct):
     ids: list[int]
 
 
-class TokenLog:
+class TokenLog(Struct):
     """Records spans, and never changes one. A span that starts before the end supersedes what stood there."""
 
-    def __init__(self) -> None:
-        self.spans: list[Span] = []
-        self._ids: list[int] = []
-
-    @property
-    def ids(self) -> Sequence[int]:
-        """What the spans add up to, and so what an engine that takes over is sent after the prompt."""
-        return self._ids
+    spans: list[Span] = []
+    # What the spans add up to, and so what an engine that takes over is sent after the prompt.
+    ids: list[int] = []
 
     @property
     def opening_length(self) -> int:
@@ -37,6 +32,6 @@ class TokenLog:
         if start is None and self.spans and self.spans[-1].source == source:
             self.spans[-1].ids += ids
         else:
-            self.spans.append(span := Span(source, len(self._ids) if start is None else start, list(ids)))
-            del self._ids[span.start :]
-        self._ids += ids
+            self.spans.append(span := Span(source, len(self.ids) if start is None else start, list(ids)))
+            del self.ids[span.start :]
+        self.ids += ids

@@ -3,6 +3,8 @@
 import math
 import time
 
+from msgspec import Struct
+
 _MANY_REPLIES = 24
 # Requests come in waves, and the first of a wave should not count as alone.
 _MEMORY_SECONDS = 2
@@ -56,19 +58,18 @@ class TokenRate:
         return min(most, 1 + int(hold / max(self._seconds_a_token, 1e-6) + 0.25))
 
 
-class Coalescer:
+class Coalescer(Struct):
     """Measures one reply's rate and, where the engine sends single tokens, lets them gather before a read."""
 
-    def __init__(self, rate: TokenRate) -> None:
-        self._rate = rate
-        self._first: tuple[float, int] | None = None
-        self._is_measured = False
+    rate: TokenRate
+    _first: tuple[float, int] | None = None
+    _is_measured: bool = False
 
     def seconds_to_wait(self, tokens: int, *, is_batched: bool) -> float:
         if not self._is_measured and tokens:
             now = time.monotonic()
             since, before = self._first = self._first or (now, tokens)
             if tokens - before >= _TOKENS_FOR_RATE:
-                self._rate.note((now - since) / (tokens - before))
+                self.rate.note((now - since) / (tokens - before))
                 self._is_measured = True
-        return 0.0 if is_batched or tokens < _FIRST_TOKENS else self._rate.hold_seconds()
+        return 0.0 if is_batched or tokens < _FIRST_TOKENS else self.rate.hold_seconds()

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 
-from gateway.config import Settings
+from msgspec import Struct, field
+
 from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, EngineUnavailable, GatewayError, InvalidText
 from gateway.core.stats import EngineRun
@@ -24,26 +25,24 @@ _MOST_INVALID_TOKENS = 16
 _QUICK_TOKENS = 64
 
 
-class FailoverRunner:
+class FailoverRunner(Struct):
     """Generates for one choice of a request. It stays with one engine for as long as that works."""
 
-    def __init__(
-        self, route: Route, grammars: Grammars, settings: Settings, context: RequestContext, *, live: bool
-    ) -> None:
-        """`live` says that a client is watching the tokens arrive."""
-        # The engine that answered last, and so has the turn in its cache.
-        self.backend: Backend | None = None
-        self._route = route
-        self._grammars = grammars
-        self._settings = settings
-        self._context = context
-        self._live = live
-        self._tries = Tries()
-        self._invalid_tokens = 0
+    grammars: Grammars
+    # The operator's number of tokens for each frame. None follows the load.
+    stream_interval: int | None
+    context: RequestContext
+    route: Route
+    # A client is watching the tokens arrive.
+    live: bool
+    # The engine that answered last, and so has the turn in its cache.
+    backend: Backend | None = None
+    _tries: Tries = field(default_factory=Tries)
+    _invalid_tokens: int = 0
 
     async def generate(self, continuation: Continuation) -> AsyncGenerator[Batch]:
         """The caller feeds each item to `continuation` before it asks for the next."""
-        route, stats = self._route, self._context.stats
+        route, stats = self.route, self.context.stats
         while continuation.wants_tokens:
             attempt, sampled, pause = await route.begin(self._tries), 0, 0.0
             stats.engine_runs.append(run := EngineRun(attempt.backend.url, time.monotonic()))
@@ -57,7 +56,7 @@ class FailoverRunner:
                         sampled += batch.count
                         yield batch
                         if len(batch.ids) > _QUICK_TOKENS or batch.logprobs:
-                            await self._context.let_others_run()
+                            await self.context.let_others_run()
                         batch = await anext(batches, None)
                 return
             except InvalidText:
@@ -87,17 +86,20 @@ class FailoverRunner:
         """Only an attempt's first batch shows whether the engine took the request."""
         backend, engine = attempt.backend, attempt.engine
         request = continuation.request(whole_characters=not engine.can_start_inside_a_character)
-        fixed_interval = self._settings.stream_interval
         generation = Generation(
             request.prompt,
             request.max_tokens,
             request.sampling,
-            stream_interval=fixed_interval or backend.traffic.token_rate.tokens_a_frame(is_watched=self._live),
-            may_gather=fixed_interval != 1,
+            stream_interval=self.stream_interval or backend.traffic.token_rate.tokens_a_frame(is_watched=self.live),
+            may_gather=self.stream_interval != 1,
             prompt_logprobs=request.prompt_logprobs,
-            cache_salt=self._context.caller.salt,
-            may_move=partial(self._route.may_move, backend),
-            request_id=self._context.stats.id,
-            traceparent=self._context.stats.traceparent,
+            cache_salt=self.context.caller.salt,
+            may_move=partial(self.route.may_move, backend),
+            request_id=self.context.stats.id,
+            traceparent=self.context.stats.traceparent,
         )
-        return await self._grammars.start(engine, generation, request.grammar)
+        return await self.grammars.start(engine, generation, request.grammar)
+
+
+# Takes the route, and whether the reply is live.
+NewFailover = Callable[[Route, bool], FailoverRunner]

@@ -3,21 +3,19 @@
 import hashlib
 
 from gateway.core import bounds
-from gateway.core.errors import ContextOverflow, InvalidRequest, TooLarge
+from gateway.core.errors import InvalidRequest, TooLarge, no_room_to_answer
 from gateway.core.tasks import TimeSlice
 from gateway.core.token_ids import PackedIds
 from gateway.generation.raw_state import RawRequest
 from gateway.harmony import tokenizer
-from gateway.harmony.markers import START, check_token_ids
+from gateway.harmony.markers import START, check_sampling_ids, check_token_ids
 
 # Of a prompt's ids as JSON: about 300 tokens.
 _AFFINITY_BYTES = 2048
 
 
 async def checked_prompts(request: RawRequest, context_length: int) -> list[PackedIds]:
-    sampling = request.options.sampling
-    check_token_ids(sampling.logit_bias or (), "logit_bias")
-    check_token_ids(sampling.stop_token_ids, "stop_token_ids")
+    check_sampling_ids(request.options.sampling)
     prompts: list[PackedIds] = []
     tokens, time_slice = 0, TimeSlice()
     for given in request.prompts:
@@ -27,10 +25,7 @@ async def checked_prompts(request: RawRequest, context_length: int) -> list[Pack
             check_token_ids(given, "prompt")
             prompt = PackedIds.of(given)
         if prompt.count >= context_length:
-            raise ContextOverflow(
-                f"this model's maximum context length is {context_length} tokens, "
-                "and the prompt leaves no room for an answer."
-            )
+            raise no_room_to_answer(context_length)
         tokens += prompt.count * (request.options.choices if request.repeats_prompts else 1)
         _check_size(request, prompt.count, tokens)
         prompts.append(prompt)

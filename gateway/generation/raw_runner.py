@@ -1,14 +1,13 @@
 """Runs the choices of a raw request on the engines."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from functools import partial
 from itertools import islice
 
 from msgspec import Struct, field
 
-from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.errors import EngineFailure, GatewayError, Unsupported
 from gateway.core.events import Usage
@@ -17,8 +16,7 @@ from gateway.core.stats import TurnStats
 from gateway.core.token_ids import PackedIds
 from gateway.engines.base import Batch
 from gateway.generation.continuation import Continuation
-from gateway.generation.failover import FailoverRunner
-from gateway.generation.grammars import Grammars
+from gateway.generation.failover import FailoverRunner, NewFailover
 from gateway.generation.raw_prompts import affinity
 from gateway.generation.raw_state import Piece, RawRequest, RawState
 from gateway.generation.score_table import ScoreTable
@@ -58,9 +56,8 @@ class RawRunner:
         request: RawRequest,
         prompts: list[PackedIds],
         model: Model,
-        grammars: Grammars,
-        settings: Settings,
         context: RequestContext,
+        new_failover: NewFailover,
     ) -> None:
         self.prompts = prompts
         self._request = request
@@ -68,9 +65,7 @@ class RawRunner:
         self._count = len(prompts) * request.options.choices
         self._model = model
         self._context = context
-        self._new_failover: Callable[..., FailoverRunner] = partial(
-            FailoverRunner, grammars=grammars, settings=settings, context=context
-        )
+        self._new_failover = new_failover
 
     def choices(self, *, live: bool) -> Iterator[RawChoice]:
         """Those of one prompt are next to each other. `live` says that a client is watching the tokens arrive."""
@@ -88,7 +83,7 @@ class RawRunner:
         context.stats.turns.append(stats := TurnStats(prompt.ids, options, state.usage, state.log, []))
         context.meter.watch(prompt, state.usage)
         try:
-            failover, piece = self._new_failover(self._route(prompt), live=live), None
+            failover, piece = self._new_failover(self._route(prompt), live), None
             if self._request.prompt_logprobs is not None:
                 piece = await self._score(prompt, state, failover)
             if piece:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from gateway.core.errors import InvalidRequest
+from gateway.core.options import Sampling
 
 FIRST_SPECIAL = 199998
 # Harmony defines one id more, which the model lacks and which makes SGLang exit.
@@ -34,6 +35,12 @@ _NAMES = {
 
 def spelling(marker: int) -> str:
     return f"<|{_NAMES.get(marker) or f'reserved_{marker}'}|>"
+
+
+def check_sampling_ids(sampling: Sampling) -> None:
+    for param, ids in (("logit_bias", sampling.logit_bias), ("stop_token_ids", sampling.stop_token_ids)):
+        if ids:
+            check_token_ids(ids, param)
 
 
 def check_token_ids(ids: Collection[int], param: str) -> None:

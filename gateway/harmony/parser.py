@@ -6,6 +6,8 @@ How the ids are cut into batches changes only how the text is cut into events.
 from codecs import utf_8_decode
 from collections.abc import Callable, Collection, Sequence
 
+from msgspec import Struct, field
+
 from gateway.core.events import Event, Kind, Opened, Repair, Text
 from gateway.harmony import tokenizer
 from gateway.harmony.header import Header, Segment, is_from_another_role, read_header, read_headless
@@ -15,64 +17,56 @@ from gateway.harmony.markers import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL
 _FRAMING = frozenset((START, END, CHANNEL, CONSTRAIN, MESSAGE))
 
 
-class Parser:
-    """Reads one turn, from just after the prompt's `<|start|>assistant`. Only it writes what it has found.
+class Parser(Struct):
+    """Reads one turn, from just after the prompt's `<|start|>assistant`.
 
     `functions` are the tools that may be called, and `raw_functions` those whose input is not JSON. With
     `hide_preambles`, a preamble counts as reasoning. With `json_answer`, the answer is JSON. With `one_call`, a second
     call ends the turn. After a call to one of `hosted` it is done, until it is resumed.
     """
 
-    def __init__(
-        self,
-        functions: Collection[str] = (),
-        *,
-        raw_functions: Collection[str] = (),
-        hide_preambles: bool = False,
-        json_answer: bool = False,
-        one_call: bool = False,
-        hosted: Collection[str] = (),
-        may_call_hosted: bool = True,
-        new_call_id: Callable[[str], str] = lambda function: "",
-    ) -> None:
-        self._functions = functions
-        self._raw_functions = raw_functions
-        self._hide_preambles = hide_preambles
-        self._json_answer = json_answer
-        self._one_call = one_call
-        self._hosted = hosted
-        self._may_call_hosted = may_call_hosted
-        self._new_call_id = new_call_id
-        # The caller says here whether a grammar governs the next ids. Engines match a marker by its spelling, so under
-        # a grammar one inside a JSON string is a part of that string.
-        self.is_constrained = False
+    functions: Collection[str] = ()
+    raw_functions: Collection[str] = ()
+    hide_preambles: bool = False
+    json_answer: bool = False
+    one_call: bool = False
+    hosted: Collection[str] = ()
+    may_call_hosted: bool = True
+    new_call_id: Callable[[str], str] | None = None
+    # Whether a grammar governs the next ids. Engines match a marker by its spelling, so under a grammar one inside a
+    # JSON string is a part of that string.
+    is_constrained: bool = False
 
-        self.done = False
-        # Those for the client, and the name of one that the gateway is to run now.
-        self.calls = 0
-        self.hosted_call: str | None = None
-        self.has_content = False
-        self.reasoning_tokens = 0
-        # How many ids were read, and how many of them lead up to the end of the last text.
-        self.position = 0
-        self.text_end = 0
-        # Each with the position at which it was made.
-        self.repairs: list[tuple[int, Repair]] = []
+    # From here on, only the parser writes the fields.
+    done: bool = False
+    # Those for the client, and the name of one that the gateway is to run now.
+    calls: int = 0
+    hosted_call: str | None = None
+    has_content: bool = False
+    reasoning_tokens: int = 0
+    # How many ids were read, and how many of them lead up to the end of the last text.
+    position: int = 0
+    text_end: int = 0
+    # Each with the position at which it was made.
+    repairs: list[tuple[int, Repair]] = []
+    # The start of a character whose other bytes are still to come.
+    partial: bytes = b""
 
-        self._events: list[Event] = []
-        # None inside a body.
-        self._header: list[tuple[int, bytearray]] | None = [(0, bytearray())]
-        self._unlabelled_tokens = 0
-        self._inside_reasoning = False
-        self._role_is_implied = True
-        self._has_called = False
-        # Once the turn has ended and is read on as text: the markers that still end it.
-        self._ends_of_text: Collection[int] | None = None
-        # The start of a character whose other bytes are still to come.
-        self.partial = b""
-        self._kind: Kind | None = None
-        self._json: JsonText | None = None
-        self._begin_body(None)
+    _events: list[Event] = []
+    # None inside a body.
+    _header: list[tuple[int, bytearray]] | None = field(default_factory=lambda: [(0, bytearray())])
+    _unlabelled_tokens: int = 0
+    _inside_reasoning: bool = False
+    _role_is_implied: bool = True
+    _has_called: bool = False
+    # Once the turn has ended and is read on as text: the markers that still end it.
+    _ends_of_text: Collection[int] | None = None
+    _kind: Kind | None = None
+    _json: JsonText | None = None
+    _is_new_commentary: bool = False
+    _blank: bool = True
+    # An unlabelled body, or the white space that a body begins with.
+    _held: list[str] = []
 
     @property
     def in_reasoning(self) -> bool:
@@ -131,7 +125,7 @@ class Parser:
     def resume_after_result(self, position: int, *, may_call_hosted: bool) -> None:
         """Goes on after a hosted call's result, which ends at `position`. What came before it is no answer to it."""
         self.resume(position)
-        self.text_end, self.has_content, self._may_call_hosted = position, False, may_call_hosted
+        self.text_end, self.has_content, self.may_call_hosted = position, False, may_call_hosted
 
     def drop_partial_character(self, position: int) -> None:
         """Goes on inside the open body, as if it ended at `position` with its last whole character."""
@@ -179,17 +173,17 @@ class Parser:
         """JSON on commentary is no preamble, and only its first character may show that."""
         first = data.lstrip()[:1]
         self._is_new_commentary = not first
-        if first == b"{" and self._functions:
+        if first == b"{" and self.functions:
             self.note(Repair.LOST_RECIPIENT)
             self._kind = Kind.REASONING
-        elif first in (b"{", b"[") and self._json_answer and not self._functions:
+        elif first in (b"{", b"[") and self.json_answer and not self.functions:
             # It is the answer, unless another follows.
             self.note(Repair.ANSWER_ON_COMMENTARY)
             self._kind = None
 
     def _take_marker(self, marker: int) -> None:
         if marker in STOPS:
-            self._close(ends_turn=True, may_answer=not (marker == CALL and self._functions))
+            self._close(ends_turn=True, may_answer=not (marker == CALL and self.functions))
             self.done = True
         elif marker not in _FRAMING:
             self.note(Repair.STRAY_TOKEN)
@@ -218,7 +212,7 @@ class Parser:
         return [(marker, text.decode(errors="replace")) for marker, text in self._header or ()]
 
     def _is_from_another_role(self, segments: list[Segment]) -> bool:
-        return is_from_another_role(segments, uncalled=() if self._has_called else self._functions)
+        return is_from_another_role(segments, uncalled=() if self._has_called else self.functions)
 
     def _open_message(self) -> None:
         segments = self._segments()
@@ -232,7 +226,7 @@ class Parser:
             segments[0] = (START, "assistant" + role)
         self._unlabelled_tokens = 0
         self._inside_reasoning = False
-        header = read_header(segments, self._functions)
+        header = read_header(segments, self.functions)
         for repair in header.repairs:
             self.note(repair)
         self._apply(header)
@@ -242,7 +236,7 @@ class Parser:
         if header.thoughts:
             self._begin_body(Kind.REASONING)
             self._write(header.thoughts)
-        kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self._hide_preambles else header.kind
+        kind = Kind.REASONING if header.kind is Kind.PREAMBLE and self.hide_preambles else header.kind
         if kind is Kind.CALL and self._is_barred(header.function):
             self.note(Repair.UNKNOWN_RECIPIENT)
             kind = Kind.REASONING
@@ -250,34 +244,32 @@ class Parser:
         self._is_new_commentary = header.kind is Kind.PREAMBLE
         if kind is Kind.CALL:
             self._has_called = True
-            if self._one_call and self.calls:
+            if self.one_call and self.calls:
                 self.done = True
                 return
-            if header.function in self._hosted:
+            if header.function in self.hosted:
                 self.hosted_call = header.function
             else:
                 self.calls += 1
-            self._events.append(Opened(kind, header.function, self._new_call_id(header.function)))
+            call_id = self.new_call_id(header.function) if self.new_call_id else ""
+            self._events.append(Opened(kind, header.function, call_id))
         if header.body:
             self._write(header.body)
 
     def _is_barred(self, name: str) -> bool:
-        if name in self._hosted:
-            return not self._may_call_hosted
+        if name in self.hosted:
+            return not self.may_call_hosted
         # A client that has declared no tool expects no call.
-        return len(self._hosted) == len(self._functions)
+        return len(self.hosted) == len(self.functions)
 
     def _begin_body(self, kind: Kind | None, function: str = "") -> None:
         self._kind = kind
-        is_json = (
-            function not in self._raw_functions if kind is Kind.CALL else kind is Kind.ANSWER and self._json_answer
-        )
+        is_json = function not in self.raw_functions if kind is Kind.CALL else kind is Kind.ANSWER and self.json_answer
         self._json = JsonText() if is_json else None
         self._is_new_commentary = False
         self._blank = True
         self.partial = b""
-        # An unlabelled body, or the white space that a body begins with.
-        self._held: list[str] = []
+        self._held = []
 
     def _write(self, text: str) -> None:
         if text := self._json.take(text) if self._json else text:
@@ -329,8 +321,8 @@ class Parser:
                 self.note(Repair.FOREIGN_ROLE)
                 self.done = True
                 return False
-            header = read_headless(segments, self._functions)
-            if header.function in self._hosted and (header.function in self._raw_functions or not ends_turn):
+            header = read_headless(segments, self.functions)
+            if header.function in self.hosted and (header.function in self.raw_functions or not ends_turn):
                 # The gateway does not run what it has only guessed at.
                 header.kind = Kind.REASONING
             if self._inside_reasoning and header.kind is not Kind.CALL:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.core.cache import Cache
 from gateway.core.conversation import AssistantText, Conversation, Instruction, Item, Reasoning, Tool
-from gateway.core.errors import ContextOverflow
+from gateway.core.errors import no_room_to_answer
 from gateway.core.token_ids import PackedIds
 from gateway.harmony import framing, tokenizer, truncation
 from gateway.harmony.developer import Developer
@@ -113,10 +113,7 @@ class Renderer:
             yield None
         prompt = PackedIds.join([*head, *parts, opening])
         if prompt.count >= context_length:
-            raise ContextOverflow(
-                f"this model's maximum context length is {context_length} tokens, "
-                "and the prompt leaves no room for an answer."
-            )
+            raise no_room_to_answer(context_length)
         yield prompt
 
     def result(self, tool: Tool, text: str, room: int, salt: str) -> tuple[str, list[int]]:

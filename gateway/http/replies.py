@@ -17,6 +17,7 @@ from gateway.core.stats import RequestStats
 from gateway.core.tasks import PrefetchedStream
 
 _EVENT_END = b"\n\n"
+_QUICK_SECONDS = 0.05
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -42,7 +43,7 @@ class EventStream(EventSourceResponse):
         self._chunks = PrefetchedStream(chunks)
         self._reply = reply
         self._stats = stats
-        self._unsent_start: Message | None = None
+        self._unsent_start: Message | None = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
         self._early_error: Exception | None = None
         # Keep-alives may be numbered, so they and the chunks must go out in the order in which they were written.
         self._is_sending_chunk = False
@@ -53,9 +54,11 @@ class EventStream(EventSourceResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send, self._has_ended = send, scope["method"] == "HEAD"
         try:
-            # The engine's request leaves in two passes of the loop. The engine then works while the library starts.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
+            # The library takes a while to start. It does so after a quick first chunk, or else while the engine works.
+            if not self._has_ended and await self._chunks.has_started(_QUICK_SECONDS):
+                await self._send_in_turn(
+                    {"type": "http.response.body", "body": await anext(self._chunks), "more_body": True}
+                )
             await super().__call__(scope, receive, self._send_for_library)
             if self._unsent_start:
                 raise self._early_error or ClientDisconnect
@@ -84,7 +87,6 @@ class EventStream(EventSourceResponse):
 
     async def _send_for_library(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self._unsent_start = message
             return
         if message["body"] == _PING:
             is_between_events = not (self._is_sending_chunk or self._is_inside_event or self._has_ended)

@@ -68,7 +68,8 @@ class RunningResponses:
         """Yields the events of a response that ends when its client goes. Only the first step raises."""
         writer, is_recorded = job.writer, False
         await job.require_store()
-        async with aclosing(await PrefetchedStream(job.steps(live=True)).started(bounds.KEEP_ALIVE_SECONDS)) as steps:
+        async with aclosing(PrefetchedStream(job.steps(live=True))) as steps:
+            await steps.has_started(bounds.KEEP_ALIVE_SECONDS)
             await job.record()
             self._leased.update([job.id] if job.source else [])
             try:

@@ -95,8 +95,8 @@ class CacheKeeper(Struct, frozen=True):
         new_messages: list[Item] = [Result(call_id, "") for call_id in awaited] or [UserText("")]
         conversation = replace(self.conversation, items=[*self._next_history(state, results), *new_messages])
         # In a context of its own, it counts in no request's figures.
-        context = RequestContext(self.context.caller)
-        whole = (await self.planner.preview(context, conversation, plan.options, plan.context_length)).prompt
+        planner = replace(self.planner, context=RequestContext(self.context.caller))
+        whole = (await planner.preview(conversation, plan.options)).prompt
         ids = prefixes.head(whole, prefixes.history_end(whole))
         cached = PackedIds.join([plan.prompt, PackedIds.of(state.log.ids)]) if keeps_output else plan.prompt
         return NextPrompt(ids, prefixes.shared_tokens(ids, cached))

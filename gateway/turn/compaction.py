@@ -4,14 +4,15 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from itertools import takewhile
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.context import RequestContext
 from gateway.core.conversation import Call, Conversation, Instruction, Item, Summary, UserText
 from gateway.core.errors import ContextOverflow, InvalidModelOutput
 from gateway.core.events import Compacted, Event, Finished, Kind, Usage
 from gateway.core.options import Sampling, ToolChoice, TurnOptions
 from gateway.core.output import Output
+from gateway.turn.plan import Plan
 from gateway.turn.planner import Planner
 from gateway.turn.runner import Turns
 
@@ -30,6 +31,18 @@ _LEAST_SHARE_A_PASS = 1 / 16
 _NO_ROOM = "the instructions and tools leave no room to summarise the conversation."
 
 
+async def start_with_compaction(
+    planner: Planner, start: StartTurns, conversation: Conversation, options: TurnOptions
+) -> Turns:
+    """Puts a summary before the turn, if one is asked for or the conversation is past its threshold."""
+    threshold = options.compaction.threshold(planner.context_length) if options.compaction else 0
+    if not options.only_compacts and await planner.fits(conversation, threshold + 1):
+        return await start(conversation, options)
+    summariser = Summariser(planner, start, conversation, options)
+    first = await summariser.next_pass(None)
+    return CompactingTurns(first.plan, summariser, first, start, conversation, options)
+
+
 def apply_summary(before: Sequence[Item], summary: Summary) -> list[Item]:
     """Returns what the model is shown in place of `before`."""
     kept: list[Item] = []
@@ -46,21 +59,12 @@ def apply_summary(before: Sequence[Item], summary: Summary) -> list[Item]:
 class Summariser:
     """Plans the passes over a conversation. Each reads the summary so far, and as much of the rest as fits."""
 
-    def __init__(
-        self,
-        planner: Planner,
-        start: StartTurns,
-        context: RequestContext,
-        conversation: Conversation,
-        options: TurnOptions,
-        context_length: int,
-    ) -> None:
+    def __init__(self, planner: Planner, start: StartTurns, conversation: Conversation, options: TurnOptions) -> None:
         self._planner = planner
         self._start = start
-        self._context = context
         # Tools and effort stay as they are, so that the engine's cache covers the prompt.
         self._conversation = replace(conversation, format=None, prefill=None)
-        self._context_length = context_length
+        self._context_length = planner.context_length
         sampling = options.sampling
         self._options = TurnOptions(
             Sampling(seed=sampling.seed, priority=sampling.priority, is_background=sampling.is_background),
@@ -93,7 +97,7 @@ class Summariser:
 
     async def _fits(self, items: list[Item], spare: int = 0) -> bool:
         room = self._context_length - min(_MOST_RESERVED_TOKENS, self._context_length // 8) - spare
-        return await self._planner.fits(self._context, self._asking(items), room)
+        return await self._planner.fits(self._asking(items), room)
 
     def _asking(self, items: list[Item]) -> Conversation:
         return replace(self._conversation, items=[*items, _REQUEST])
@@ -107,18 +111,15 @@ def _halves(item: Item) -> list[Item]:
     return [replace(item, **{field: half}) for half in (text[: len(text) // 2], text[len(text) // 2 :])]
 
 
-class CompactingTurns:
+class CompactingTurns(Struct):
     """Summarises a conversation. Unless only that was asked for, the turn then goes on from the summary."""
 
-    def __init__(
-        self, summariser: Summariser, first: Turns, start: StartTurns, conversation: Conversation, options: TurnOptions
-    ) -> None:
-        self.plan = first.plan
-        self._summariser = summariser
-        self._first = first
-        self._start = start
-        self._conversation = conversation
-        self._options = options
+    plan: Plan
+    summariser: Summariser
+    first_pass: Turns
+    start: StartTurns
+    conversation: Conversation
+    options: TurnOptions
 
     async def stream(self, choice: int = 0) -> AsyncGenerator[list[Event]]:
         yield [compacted := await self._summarise()]
@@ -135,27 +136,27 @@ class CompactingTurns:
         return [compacted, *(await turns.whole() if turns else [Finished("stop", Usage())])]
 
     async def _summarise(self) -> Compacted:
-        turns, usage = self._first, Usage()
+        turns, usage = self.first_pass, Usage()
         while True:
             output = Output(await turns.whole())
             text = output.text(Kind.PREAMBLE, Kind.ANSWER)
             if output.finished.reason == "length" or not text.strip():
                 raise InvalidModelOutput("The model wrote no complete summary, so the conversation was not compacted.")
             usage += output.finished.usage
-            if not self._summariser.unread:
+            if not self.summariser.unread:
                 return Compacted(self._summary(text), usage)
-            turns = await self._summariser.next_pass(text)
+            turns = await self.summariser.next_pass(text)
 
     def _summary(self, text: str) -> Summary:
-        if self._options.only_compacts:
+        if self.options.only_compacts:
             # At about four characters a token, an eighth of the context.
             return Summary(text, [], kept_chars=self.plan.context_length // 2)
-        latest = takewhile(lambda item: isinstance(item, UserText | Instruction), reversed(self._conversation.items))
+        latest = takewhile(lambda item: isinstance(item, UserText | Instruction), reversed(self.conversation.items))
         open_request = [item.text for item in latest if isinstance(item, UserText) and not item.is_summary]
         return Summary(text, open_request[::-1], kept_chars=0)
 
     async def _turns_after(self, summary: Summary) -> Turns | None:
-        if self._options.only_compacts:
+        if self.options.only_compacts:
             return None
-        items = apply_summary(self._conversation.items, summary)
-        return await self._start(replace(self._conversation, items=items), self._options)
+        items = apply_summary(self.conversation.items, summary)
+        return await self.start(replace(self.conversation, items=items), self.options)

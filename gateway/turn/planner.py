@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from gateway.config import Settings
 from gateway.core import bounds
 from gateway.core.context import RequestContext
-from gateway.core.conversation import AssistantText, Conversation, Tool
+from gateway.core.conversation import AssistantText, Call, Conversation, Tool
 from gateway.core.errors import ContextOverflow, InvalidRequest, PromptTooLong
 from gateway.core.options import TurnOptions
 from gateway.core.tasks import TimeSlice
 from gateway.core.token_ids import PackedIds
 from gateway.harmony.grammar.turn import EntryPoint, TurnShape, opening_ids
-from gateway.harmony.markers import check_token_ids
+from gateway.harmony.markers import check_sampling_ids
 from gateway.harmony.renderer import Renderer
 from gateway.harmony.truncation import Cut
 from gateway.store.calls import CallStore
@@ -36,33 +36,31 @@ class Preview(Struct, frozen=True):
     context_length: int
 
 
-class Planner:
-    """Renders a conversation's prompt, and works out what the model may write after it."""
+class Planner(Struct, frozen=True):
+    """Renders the prompts of one request, and works out what the model may write after each."""
 
-    def __init__(self, settings: Settings, renderer: Renderer, checker: Checker, store: CallStore | None) -> None:
-        self._settings = settings
-        self._renderer = renderer
-        self._checker = checker
-        self._reasoning = store if settings.restore_reasoning else None
+    context: RequestContext
+    context_length: int
+    settings: Settings
+    renderer: Renderer
+    checker: Checker
+    store: CallStore | None
 
-    async def plan(
-        self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
-    ) -> Plan:
-        options, choice = self._with_defaults(options), options.tool_choice
-        check_token_ids(options.sampling.logit_bias or (), "logit_bias")
-        check_token_ids(options.sampling.stop_token_ids, "stop_token_ids")
+    async def plan(self, conversation: Conversation, options: TurnOptions) -> Plan:
+        options, choice, context_length = self._with_defaults(options), options.tool_choice, self.context_length
+        check_sampling_ids(options.sampling)
         _check_combinations(conversation, options)
-        conversation, cleared = await self._clear(context, conversation, options, context_length)
+        conversation, cleared = await self._clear(conversation, options)
         if options.counts_overflow:
-            prompt = await self._render_whole(context, conversation, context_length)
+            prompt = await self._render_whole(conversation)
             if prompt.count >= context_length:
                 raise PromptTooLong(prompt.count, context_length)
         else:
-            prompt = await self._render(context, conversation, context_length, _cut(options, context_length))
+            prompt = await self._render(conversation, context_length, _cut(options, context_length))
         tools = _callable_tools(conversation, options)
         if choice.required and not tools:
             raise InvalidRequest("tool_choice demands a call, but max_tool_calls is 0.", param="max_tool_calls")
-        constraints = await self._constraints(conversation, options, tools, context.caller.salt)
+        constraints = await self._constraints(conversation, options, tools)
         shape = TurnShape(
             tools=tuple([self._in_grammar(tool) for tool in tools]),
             parallel=choice.parallel,
@@ -79,82 +77,75 @@ class Planner:
             options,
             shape,
             uses_grammar=may_use_grammar
-            and bool(constraints or (conversation.tools and self._settings.tool_grammar != "off")),
+            and bool(constraints or (conversation.tools and self.settings.tool_grammar != "off")),
             functions=frozenset([tool.name for tool in conversation.tools] if tools else ()),
             hosted={tool.name: tool for tool in conversation.tools if tool.host},
             constraints=constraints,
             cleared=cleared,
             prefill=conversation.prefill,
-            effort=conversation.effort or self._settings.reasoning_effort,
+            effort=conversation.effort or self.settings.reasoning_effort,
         )
 
-    async def preview(
-        self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
-    ) -> Preview:
+    async def preview(self, conversation: Conversation, options: TurnOptions) -> Preview:
         """The prompt, even one that does not fit."""
-        conversation, cleared = await self._clear(context, conversation, options, context_length)
-        if cut := _cut(options, context_length):
-            prompt = await self._render(context, conversation, context_length, cut)
+        conversation, cleared = await self._clear(conversation, options)
+        if cut := _cut(options, self.context_length):
+            prompt = await self._render(conversation, self.context_length, cut)
         else:
-            prompt = await self._render_whole(context, conversation, context_length)
+            prompt = await self._render_whole(conversation)
         opening = [] if conversation.prefill else opening_ids(self._entry(conversation, self._with_defaults(options)))
-        return Preview(prompt, PackedIds.of(opening), cleared, context_length)
+        return Preview(prompt, PackedIds.of(opening), cleared, self.context_length)
 
-    async def fits(self, context: RequestContext, conversation: Conversation, tokens: int) -> bool:
+    async def fits(self, conversation: Conversation, tokens: int) -> bool:
         """Whether the prompt is shorter than `tokens`."""
         try:
-            await self._render(context, conversation, tokens)
+            await self._render(conversation, tokens)
         except ContextOverflow:
             return False
         return True
 
-    async def _clear(
-        self, context: RequestContext, conversation: Conversation, options: TurnOptions, context_length: int
-    ) -> tuple[Conversation, Cleared | None]:
+    async def _clear(self, conversation: Conversation, options: TurnOptions) -> tuple[Conversation, Cleared | None]:
         async def count_tokens(candidate: Conversation) -> int:
-            return (await self._render_whole(context, candidate, context_length)).count
+            return (await self._render_whole(candidate)).count
 
         if options.clearing is None:
             return conversation, None
         return await clear_tool_uses(conversation, options.clearing, count_tokens)
 
-    async def _render(
-        self, context: RequestContext, conversation: Conversation, context_length: int, cut: Cut | None = None
-    ) -> PackedIds:
+    async def _render(self, conversation: Conversation, context_length: int, cut: Cut | None = None) -> PackedIds:
         """Raises ContextOverflow as soon as the prompt leaves no room for an answer."""
-        if self._reasoning:
-            replayed = await with_samples(conversation.items, self._reasoning, context.caller.owner)
-            items = await with_reasoning(replayed, self._reasoning, context.caller.owner)
-            context.stats.restored = len(items) - len(replayed)
+        caller = self.context.caller
+        if self.store and self.settings.restore_reasoning and Call in map(type, conversation.items):
+            replayed = await with_samples(conversation.items, self.store, caller.owner)
+            items = await with_reasoning(replayed, self.store, caller.owner)
+            self.context.stats.restored = len(items) - len(replayed)
             conversation = replace(conversation, items=items)
-        effort = conversation.effort or self._settings.reasoning_effort
+        effort = conversation.effort or self.settings.reasoning_effort
         date = conversation.date or datetime.date.today()
-        draft = self._renderer.draft(conversation, "low" if effort == "none" else effort, date, context.caller.salt)
+        draft = self.renderer.draft(conversation, "low" if effort == "none" else effort, date, caller.salt)
         if draft.needs_schemas_written():
             await asyncio.to_thread(draft.write_schemas)
         time_slice = TimeSlice()
-        for prompt in self._renderer.steps(draft, context_length, cut):
+        for prompt in self.renderer.steps(draft, context_length, cut):
             if prompt is None:
                 await time_slice.pause_if_due()
         assert prompt is not None
         return prompt
 
-    async def _render_whole(
-        self, context: RequestContext, conversation: Conversation, context_length: int
-    ) -> PackedIds:
+    async def _render_whole(self, conversation: Conversation) -> PackedIds:
         try:
-            return await self._render(context, conversation, bounds.COUNTED_TOKENS)
+            return await self._render(conversation, bounds.COUNTED_TOKENS)
         except ContextOverflow:
-            raise PromptTooLong(bounds.COUNTED_TOKENS, context_length, is_exact=False) from None
+            raise PromptTooLong(bounds.COUNTED_TOKENS, self.context_length, is_exact=False) from None
 
     async def _constraints(
-        self, conversation: Conversation, options: TurnOptions, tools: list[Tool], salt: str
+        self, conversation: Conversation, options: TurnOptions, tools: list[Tool]
     ) -> OutputConstraints | None:
-        choice, names = options.tool_choice, options.tool_choice.allowed
+        choice, names, salt = options.tool_choice, options.tool_choice.allowed, self.context.caller.salt
         if choice.required and names is None:
             names = frozenset([tool.name for tool in conversation.tools])
-        arguments = {tool.name: check for tool in tools if (check := await self._checker.check_for_calls(tool, salt))}
-        answer = await self._checker.check_for(conversation.format, salt) if conversation.format else None
+        arguments = {tool.name: check for tool in tools if (check := await self.checker.check_for_calls(tool, salt))}
+        answer = await self.checker.check_for(conversation.format, salt) if conversation.format else None
         prefill = conversation.prefill.text if isinstance(conversation.prefill, AssistantText) else ""
         return (
             OutputConstraints(names, choice.required, arguments, answer, prefill)
@@ -163,7 +154,7 @@ class Planner:
         )
 
     def _with_defaults(self, options: TurnOptions) -> TurnOptions:
-        settings, budget, stops_loops = self._settings, options.reasoning_budget, options.stop_reasoning_loops
+        settings, budget, stops_loops = self.settings, options.reasoning_budget, options.stop_reasoning_loops
         # The operator's rules give way to a request for exactly the model's own tokens.
         if not (options.is_unbroken or options.sampling.fixes_length):
             budget = settings.reasoning_budget if budget is None else budget
@@ -181,11 +172,11 @@ class Planner:
     def _entry(self, conversation: Conversation, options: TurnOptions) -> EntryPoint:
         if conversation.prefill:
             return EntryPoint.ANSWER if isinstance(conversation.prefill, AssistantText) else EntryPoint.REASONING
-        thinks = (conversation.effort or self._settings.reasoning_effort) != "none" and options.reasoning_budget != 0
+        thinks = (conversation.effort or self.settings.reasoning_effort) != "none" and options.reasoning_budget != 0
         return EntryPoint.ROLE if thinks or _callable_tools(conversation, options) else EntryPoint.ANSWER
 
     def _in_grammar(self, tool: Tool) -> Tool:
-        is_strict = not tool.raw and (tool.strict or self._settings.tool_grammar == "schema")
+        is_strict = not tool.raw and (tool.strict or self.settings.tool_grammar == "schema")
         parameters = tool.parameters if is_strict else None
         return Tool(tool.name, "", parameters, is_strict, tool.raw, is_builtin=tool.is_builtin)
 

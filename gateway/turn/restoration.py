@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gateway.core.conversation import AssistantText, Call, Item, Reasoning
 from gateway.core.events import Kind
 from gateway.core.object_ids import CALL_ID_DIGITS
@@ -25,23 +27,22 @@ class KeptCall(NamedTuple):
     thread: str
 
 
-class ReasoningKeeper:
+class ReasoningKeeper(Struct):
     """Stores the reasoning that led to each call of one turn, and each hosted call's result, under the call's id."""
 
-    def __init__(self, store: CallStore | None, owner: str, options: TurnOptions, output: Output) -> None:
-        self._store = store
-        self._owner = owner
-        self._options = options
-        self._output = output
-        self._messages_saved = 0
-        self._results: dict[str, KeptCall] = {}
+    store: CallStore | None
+    owner: str
+    options: TurnOptions
+    output: Output
+    _messages_saved: int = 0
+    _results: dict[str, KeptCall] = {}
 
     def add_result(self, call_id: str, call: KeptCall) -> None:
         self._results[call_id] = call
 
     async def save(self, sample: list[int] | None = None) -> None:
         """Must come before the client hears of a call's end, since it may then send the call back."""
-        messages = self._output.messages[self._messages_saved :] if self._options.keeps_reasoning else []
+        messages = self.output.messages[self._messages_saved :] if self.options.keeps_reasoning else []
         self._messages_saved += len(messages)
         by_call: dict[str, list[str]] = {}
         thoughts: list[OutputMessage] = []
@@ -50,13 +51,13 @@ class ReasoningKeeper:
                 thoughts.append(message)
             elif message.kind is Kind.CALL and thoughts:
                 by_call[message.call_id], thoughts = [thought.text for thought in thoughts], []
-        if self._store and sample:
-            await keep_sample(self._store, self._owner, sample, self._output, self._options.response_id)
+        if self.store and sample:
+            await keep_sample(self.store, self.owner, sample, self.output, self.options.response_id)
         results, self._results = self._results, {}
-        if self._store and by_call:
-            await self._store.keep_reasoning(self._owner, by_call, self._options.response_id)
-        if self._store and results:
-            await self._store.keep_results(self._owner, results, self._options.response_id)
+        if self.store and by_call:
+            await self.store.keep_reasoning(self.owner, by_call, self.options.response_id)
+        if self.store and results:
+            await self.store.keep_results(self.owner, results, self.options.response_id)
 
 
 async def kept_calls(

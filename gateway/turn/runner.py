@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Protocol, assert_never
 
+from msgspec import Struct, field
+
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError, InvalidModelOutput
 from gateway.core.events import Event, Finished, ToolResult, ToolStarted
@@ -35,28 +37,19 @@ class Turns(Protocol):
         """The client has seen nothing yet, so a turn whose output is invalid can be tried again."""
 
 
-class TurnRunner:
+class TurnRunner(Struct):
     """Runs the turns of one plan on the engines."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        context: RequestContext,
-        new_failover: Callable[..., FailoverRunner],
-        checker: Checker,
-        tools: ToolExecutor | None,
-        store: CallStore | None,
-        cache: CacheKeeper,
-    ) -> None:
-        self.plan = plan
-        self._context = context
-        self._new_failover = new_failover
-        self._checker = checker
-        self._tools = tools
-        self._store = store
-        self._cache = cache
-        # Names the prompt to the meter. The runner itself would close a cycle, which only the collector frees.
-        self._prompt_key = object()
+    plan: Plan
+    context: RequestContext
+    # Takes whether the reply is live.
+    new_failover: Callable[[bool], FailoverRunner]
+    checker: Checker
+    tools: ToolExecutor | None
+    store: CallStore | None
+    cache: CacheKeeper
+    # Names the prompt to the meter. The runner itself would close a cycle, which only the collector frees.
+    _prompt_key: object = field(default_factory=object)
 
     def stream(self, choice: int = 0) -> AsyncGenerator[list[Event]]:
         return self._run(choice, live=True)
@@ -67,20 +60,20 @@ class TurnRunner:
                 async with aclosing(self._run(choice + attempt * self.plan.options.choices, live=False)) as batches:
                     return [event async for events in batches for event in events]
             except InvalidModelOutput as error:
-                if self._context.ran_tools or self.plan.options.is_unbroken:
+                if self.context.ran_tools or self.plan.options.is_unbroken:
                     raise
                 failure = error
         raise InvalidModelOutput(f"{failure.message} It was tried {_TRIES} times.") from failure
 
     async def _run(self, seed_offset: int, *, live: bool) -> AsyncGenerator[list[Event]]:
-        plan, context = self.plan, self._context
-        state, failover = TurnState(plan, seed_offset), self._new_failover(live=live)
-        validator = plan.constraints and OutputValidator(plan.constraints, self._checker, state.output, context.stats)
-        keeper = ReasoningKeeper(self._store, context.caller.owner, plan.options, state.output)
+        plan, context = self.plan, self.context
+        state, failover = TurnState(plan, seed_offset), self.new_failover(live)
+        validator = plan.constraints and OutputValidator(plan.constraints, self.checker, state.output, context.stats)
+        keeper = ReasoningKeeper(self.store, context.caller.owner, plan.options, state.output)
         context.stats.turns.append(stats := TurnStats(plan.prompt, plan.options, state.usage, state.log, state.repairs))
         context.meter.watch(self._prompt_key, state.usage)
         results: dict[str, str] = {}
-        await self._cache.before_turn()
+        await self.cache.before_turn()
         while True:
             match step := state.next_step():
                 case Generate():
@@ -112,7 +105,7 @@ class TurnRunner:
                     if validator:
                         await validator.check_end(step)
                     await keeper.save(state.sample if step.reason == "calls" else None)
-                    await self._cache.after_turn(state, step, results, failover.backend)
+                    await self.cache.after_turn(state, step, results, failover.backend)
                     stats.finish = step.reason
                     yield [step]
                     return
@@ -120,9 +113,9 @@ class TurnRunner:
                     assert_never(step)
 
     async def _run_tool(self, step: RunTool, state: TurnState, keeper: ReasoningKeeper) -> ToolResult:
-        assert self._tools is not None
+        assert self.tools is not None
         tool, arguments = self.plan.hosted[step.call.name], step.call.text
-        returned, message = await self._tools.run(tool, arguments, step.room)
+        returned, message = await self.tools.run(tool, arguments, step.room)
         if not tool.raw:
             shown = (arguments, returned.text) if tool.is_builtin else ("", "")
             keeper.add_result(step.call.call_id, KeptCall(tool.name, *shown, self.plan.options.tool_thread))

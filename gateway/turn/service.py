@@ -10,7 +10,7 @@ from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.core.conversation import Conversation
 from gateway.core.options import TurnOptions
-from gateway.generation.failover import FailoverRunner
+from gateway.generation.failover import FailoverRunner, NewFailover
 from gateway.generation.grammars import Grammars
 from gateway.generation.raw_prompts import checked_prompts
 from gateway.generation.raw_runner import RawRunner
@@ -24,7 +24,7 @@ from gateway.turn.affinity import affinity
 from gateway.turn.approved_calls import ApprovedTurns, options_after_approved_calls
 from gateway.turn.cache_keeper import CacheKeeper
 from gateway.turn.checks import Checker
-from gateway.turn.compaction import CompactingTurns, Summariser
+from gateway.turn.compaction import start_with_compaction
 from gateway.turn.dates import date_of
 from gateway.turn.planner import Planner, Preview
 from gateway.turn.runner import TurnRunner, Turns
@@ -45,23 +45,22 @@ class TurnService:
         self._renderer = Renderer(settings.call_header)
         self._grammars = Grammars()
         self._checker = Checker()
-        self._planner = Planner(settings, self._renderer, self._checker, store)
 
     def with_settings(self, settings: Settings, servers: dict[str, McpServer]) -> Self:
         """Returns a service for reloaded settings, which shares this one's caches."""
         other = copy.copy(self)
         other._settings, other._servers = settings, servers
-        other._planner = Planner(settings, self._renderer, self._checker, self._store)
         return other
 
     async def start(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
     ) -> Turns:
         conversation = await self._with_date(context, conversation)
-        tools = (
-            ToolExecutor(self._servers, self._renderer, context, options.tool_thread) if options.tool_thread else None
-        )
-        start = partial(self._start_turns, context, model, tools)
+        planner, thread = self._planner(context, model), options.tool_thread
+        tools = ToolExecutor(self._servers, self._renderer, context, thread) if thread else None
+        start = partial(self._start_runner, context, model, planner, tools)
+        if options.compaction or options.only_compacts:
+            start = partial(start_with_compaction, planner, start)
         if not (calls := options.approved_calls):
             return await start(conversation, options)
         assert tools is not None and self._store is not None
@@ -71,60 +70,36 @@ class TurnService:
 
     async def start_raw(self, context: RequestContext, model: Model, request: RawRequest) -> RawRunner:
         prompts = await checked_prompts(request, model.context_length)
-        return RawRunner(request, prompts, model, self._grammars, self._settings, context)
-
-    async def _start_turns(
-        self,
-        context: RequestContext,
-        model: Model,
-        tools: ToolExecutor | None,
-        conversation: Conversation,
-        options: TurnOptions,
-    ) -> Turns:
-        start = partial(self._start_runner, context, model, tools)
-        if not (options.only_compacts or await self._is_due_for_compaction(context, model, conversation, options)):
-            return await start(conversation, options)
-        summariser = Summariser(self._planner, start, context, conversation, options, model.context_length)
-        return CompactingTurns(summariser, await summariser.next_pass(None), start, conversation, options)
+        return RawRunner(request, prompts, model, context, self._failover_maker(context))
 
     async def preview(
         self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
     ) -> Preview:
-        conversation = await self._with_date(context, conversation)
-        return await self._planner.preview(context, conversation, options, model.context_length)
+        return await self._planner(context, model).preview(await self._with_date(context, conversation), options)
+
+    def _planner(self, context: RequestContext, model: Model) -> Planner:
+        return Planner(context, model.context_length, self._settings, self._renderer, self._checker, self._store)
+
+    def _failover_maker(self, context: RequestContext) -> NewFailover:
+        return partial(FailoverRunner, self._grammars, self._settings.stream_interval, context)
 
     async def _with_date(self, context: RequestContext, conversation: Conversation) -> Conversation:
         date = self._settings.date or await date_of(conversation.items, self._store, context.caller.owner)
         return replace(conversation, date=date)
 
-    async def _is_due_for_compaction(
-        self, context: RequestContext, model: Model, conversation: Conversation, options: TurnOptions
-    ) -> bool:
-        if options.compaction is None:
-            return False
-        threshold = options.compaction.threshold(model.context_length)
-        return not await self._planner.fits(context, conversation, threshold + 1)
-
     async def _start_runner(
         self,
         context: RequestContext,
         model: Model,
+        planner: Planner,
         tools: ToolExecutor | None,
         conversation: Conversation,
         options: TurnOptions,
-    ) -> TurnRunner:
-        caller = context.caller
-        plan = await self._planner.plan(context, conversation, options, model.context_length)
-        route = Route(
-            model.pool, caller.owner, plan.prompt, partial(affinity, conversation, options.cache_key, caller.salt)
-        )
-        new_failover = partial(FailoverRunner, route, self._grammars, self._settings, context)
-        cache = CacheKeeper(
-            context,
-            conversation,
-            plan,
-            self._planner,
-            date_store=None if self._settings.date else self._store,
-            warmer=self._warmer if self._settings.warm_prompts else None,
-        )
+    ) -> Turns:
+        caller, settings = context.caller, self._settings
+        plan = await planner.plan(conversation, options)
+        key = partial(affinity, conversation, options.cache_key, caller.salt)
+        new_failover = partial(self._failover_maker(context), Route(model.pool, caller.owner, plan.prompt, key))
+        date_store, warmer = None if settings.date else self._store, self._warmer if settings.warm_prompts else None
+        cache = CacheKeeper(context, conversation, plan, planner, date_store, warmer)
         return TurnRunner(plan, context, new_failover, self._checker, tools, self._store, cache)

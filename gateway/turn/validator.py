@@ -1,5 +1,7 @@
 """Holds a turn's output to what its request demanded."""
 
+from msgspec import Struct
+
 from gateway.core.errors import InvalidModelOutput, InvalidRequest
 from gateway.core.events import Finished, Kind
 from gateway.core.output import Output
@@ -8,19 +10,18 @@ from gateway.turn.checks import Check, Checker
 from gateway.turn.plan import OutputConstraints
 
 
-class OutputValidator:
+class OutputValidator(Struct):
     """Checks one turn's calls and answer against the request's schemas, before the client hears of their end."""
 
-    def __init__(self, constraints: OutputConstraints, checker: Checker, output: Output, stats: RequestStats) -> None:
-        self._constraints = constraints
-        self._checker = checker
-        self._output = output
-        self._stats = stats
-        self._messages_seen = 0
+    constraints: OutputConstraints
+    checker: Checker
+    output: Output
+    stats: RequestStats
+    _messages_seen: int = 0
 
     async def check_new_messages(self) -> None:
         """A client may run a call as soon as the next message opens."""
-        messages, names = self._output.messages, self._constraints.names
+        messages, names = self.output.messages, self.constraints.names
         while self._messages_seen < len(messages):
             await self._check_last_seen_call()
             message = messages[self._messages_seen]
@@ -39,24 +40,24 @@ class OutputValidator:
             raise
 
     async def _check_whole_turn(self, *, awaits_client: bool) -> None:
-        constraints = self._constraints
-        if constraints.call_required and not self._output.of_kind(Kind.CALL):
+        constraints = self.constraints
+        if constraints.call_required and not self.output.of_kind(Kind.CALL):
             raise self._invalid("The model called no tool, although tool_choice demands it.")
         await self._check_last_seen_call()
         if constraints.answer and (
-            (answer := constraints.prefill + self._output.text(Kind.ANSWER)) or not awaits_client
+            (answer := constraints.prefill + self.output.text(Kind.ANSWER)) or not awaits_client
         ):
             await self._check(constraints.answer, answer, "answer does not fit the response format")
 
     async def _check_last_seen_call(self) -> None:
-        call = self._output.messages[self._messages_seen - 1] if self._messages_seen else None
-        if call and call.kind is Kind.CALL and (check := self._constraints.arguments.get(call.name)):
+        call = self.output.messages[self._messages_seen - 1] if self._messages_seen else None
+        if call and call.kind is Kind.CALL and (check := self.constraints.arguments.get(call.name)):
             await self._check(check, call.text, f"call to {call.name!r} does not fit the tool's schema")
 
     async def _check(self, check: Check, text: str, complaint: str) -> None:
-        if problem := await self._checker.violation(check, text):
+        if problem := await self.checker.violation(check, text):
             raise self._invalid(f"The model's {complaint}: {problem}.")
 
     def _invalid(self, message: str) -> InvalidModelOutput:
-        self._stats.violations += 1
+        self.stats.violations += 1
         return InvalidModelOutput(message)
