@@ -2,6 +2,7 @@
 
 compare    CPU on ten workloads, beside other front ends if they are installed
 stack      CPU and first token of the gateway with vLLM's Rust front end, beside `vllm serve`; needs the peers
+baseline   the CPU workloads and the first token, beside another version of the gateway; needs --baseline
 width      CPU of each feature at a usual size and at ten times that
 footprint  memory, start-up, time added to the first token, and stalls
 large      the largest legal requests: how long they hold other streams up, and their memory
@@ -18,12 +19,20 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import chart, compare, footprint, large, report, stack, store, width
+from benchmarks import baseline, chart, compare, footprint, large, report, stack, store, width
 from benchmarks.peers import front_ends
 from benchmarks.rig.runs import Options
 from harness.gateway import COMMAND
 
-GROUPS = {"compare": compare, "stack": stack, "width": width, "footprint": footprint, "large": large, "store": store}
+GROUPS = {
+    "compare": compare,
+    "stack": stack,
+    "baseline": baseline,
+    "width": width,
+    "footprint": footprint,
+    "large": large,
+    "store": store,
+}
 
 
 def parse(argv):
@@ -34,7 +43,8 @@ def parse(argv):
     parser.add_argument("names", nargs="*", metavar="NAME", help="a group, a workload or a pattern; by default all")
     parser.add_argument("--quick", action="store_true", help="one small run of each, to see that it works")
     parser.add_argument("--peers", type=Path, metavar="DIR", help="where benchmarks/peers/install put the peers")
-    parser.add_argument("--command", type=shlex.split, default=[COMMAND], metavar="CMD", help="runs the gateway")
+    parser.add_argument("--command", type=_command, default=[COMMAND], metavar="CMD", help="runs the gateway")
+    parser.add_argument("--baseline", type=_command, metavar="CMD", help="runs the version to compare with")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results", metavar="DIR")
     arguments = parser.parse_intermixed_args(argv)
     for pattern in arguments.names:
@@ -43,6 +53,12 @@ def parse(argv):
     if arguments.peers and not front_ends.installed(arguments.peers):
         parser.error(f"{arguments.peers} holds no peers")
     return arguments
+
+
+def _command(text):
+    """The gateway runs in a folder of its own."""
+    program, *flags = shlex.split(text)
+    return [str(Path(program).absolute()) if "/" in program else program, *flags]
 
 
 def chosen(group, patterns):
@@ -54,10 +70,8 @@ def chosen(group, patterns):
 
 def main(argv=None):
     arguments = parse(argv)
-    program, *flags = arguments.command
-    # The gateway runs in a folder of its own.
-    command = [str(Path(program).absolute()) if "/" in program else program, *flags]
-    options = Options(command, arguments.quick, arguments.peers and arguments.peers.absolute())
+    peers = arguments.peers and arguments.peers.absolute()
+    options = Options(arguments.command, arguments.quick, peers, arguments.baseline)
     # A thousand streams take two thousand sockets.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     arguments.out.mkdir(parents=True, exist_ok=True)

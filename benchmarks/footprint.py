@@ -24,6 +24,7 @@ _STREAMS = 1000
 _COLD_TOKENS = 120_000
 _MESSAGES = 15_000
 _PACE = 0.005
+_WORD = "Harbour"
 # The large prompts go to an engine of their own, so that only the gateway can hold the other streams up.
 TWO_MODELS = site.Setup(engines=2, config=f'[models."{MODEL}"]\nbackend = "{{0}}"\n[models.other]\nbackend = "{{1}}"')
 
@@ -74,18 +75,24 @@ async def _bytes_a_stream(options, dialect):
     return (max(while_open) - before) / _STREAMS
 
 
+async def first_token_wait(client, texts):
+    """In milliseconds, with the reply. The engine sends its header and first word at once."""
+    turn = turns.answer(f"{_WORD} lights", reasoning="")
+    client.say(turn, pace=_PACE, head=len(turn.ids) - 2)
+    reply = await client.send(request("chat", texts.english(50)))
+    return _first_text(reply), reply
+
+
 async def first_token(options):
-    """The engine sends its header and first word at once. Requests straight to it and through the gateway alternate."""
-    texts, word, direct, through = Texts(), "Harbour", [], []
+    """Requests straight to the engine and through the gateway alternate."""
+    texts, direct, through = Texts(), [], []
     async with site.gateway(options.command) as client:
-        turn = turns.answer(f"{word} lights", reasoning="")
-        client.say(turn, pace=_PACE, head=len(turn.ids) - 2)
         for _ in range(20 + options.times(300)):
-            reply = await client.send(request("chat", texts.english(50)))
+            wait, reply = await first_token_wait(client, texts)
             prompt = list(range(1000, 1000 + client.check(reply)["prompt_tokens"]))
             bare = replace(reply.request, body=msgspec.json.encode({"prompt": prompt, "stream": True}))
-            direct.append(_first_text(await client.post(f"{client.engines[0]}/v1/completions", bare), word))
-            through.append(_first_text(reply, word))
+            direct.append(_first_text(await client.post(f"{client.engines[0]}/v1/completions", bare)))
+            through.append(wait)
     direct, through = statistics.median(direct[20:]), statistics.median(through[20:])
     return [
         ("First token of a short prompt, straight from the engine", "ms", [direct]),
@@ -93,8 +100,8 @@ async def first_token(options):
     ]
 
 
-def _first_text(reply, word):
-    return next(at - reply.sent_at for at, piece in reply.pieces if word[:3].encode() in piece) * 1e3
+def _first_text(reply):
+    return next(at - reply.sent_at for at, piece in reply.pieces if _WORD[:3].encode() in piece) * 1e3
 
 
 async def stall(options):

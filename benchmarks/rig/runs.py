@@ -14,6 +14,7 @@ class Options:
     command: list[str]
     quick: bool = False
     peers: Path | None = None
+    baseline: list[str] | None = None
 
     @property
     def repeats(self):

@@ -63,6 +63,22 @@ class StructuredOutputs(RequestModel):
     choice: _Choices | None = None
 
 
+class Thinking(RequestModel):
+    """Says whether the model reasons, for how long, and whether the client sees that."""
+
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Budget | None = None
+    display: Literal["summarized", "omitted", "updates", "titles"] | None = None
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.display not in (None, "summarized")
+
+    @property
+    def is_off(self) -> bool:
+        return self.type in ("disabled", "between_tools")
+
+
 class StreamOptions(RequestModel):
     """Says which chunks of a stream report the usage."""
 

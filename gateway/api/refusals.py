@@ -16,11 +16,20 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     "n": 1,
     "response_format": {"type": "text"},
     "top_logprobs": 0,
+    "verbosity": "medium",
+    # Completions
+    "suffix": None,
     # Responses
     **dict.fromkeys(("input", "instructions", "max_output_tokens", "previous_response_id")),
     "background": False,
     **dict.fromkeys(("conversation", "personality", "previous_input_messages", "prompt", "storage_routing")),
+    "context_management": {},
+    "reasoning": {},
+    "text": {"format": {"type": "text"}},
+    "truncation": "disabled",
     # Messages
+    **dict.fromkeys(("output_format", "thread")),
+    "thinking": {"type": "enabled"},
     **dict.fromkeys(("compaction", "container", "mcp_servers", "output_config", "stop_sequences", "system")),
     "resumption": {"type": "disabled"},
     # vLLM and SGLang
@@ -52,7 +61,9 @@ _SYNONYMS = (
     ("messages", "input", "prompt"),
     ("instructions", "system", "messages"),
     ("reasoning_effort", "reasoning.effort", "output_config.effort"),
-    ("response_format", "text.format", "output_config.format"),
+    ("response_format", "text.format", "output_config.format", "text", "output_format"),
+    ("thinking", "reasoning"),
+    ("verbosity", "text.verbosity"),
     ("stop", "stop_sequences"),
     ("tools", "functions"),
 )

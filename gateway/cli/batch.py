@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-import httpx
 
+from gateway.cli.client import DEFAULT_URL, GatewayClient, RequestFailed
 from gateway.cli.options import api_key_option
-from gateway.config.values import server_root
 
 T = TypeVar("T")
 
@@ -25,7 +24,7 @@ _CHAT = "/v1/chat/completions"
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--url", default="http://127.0.0.1:8800", show_default=True, help="Where the gateway runs.")
+@click.option("--url", default=DEFAULT_URL, show_default=True, help="Where the gateway runs.")
 @api_key_option
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="[default: NAME.output.jsonl]")
 @click.option("--errors", type=click.Path(dir_okay=False, path_type=Path), help="[default: NAME.errors.jsonl]")
@@ -45,37 +44,24 @@ def command(
             raise click.ClickException(f"There is no folder {target.parent}.")
     if targets["output"].resolve() == targets["error"].resolve():
         raise click.ClickException("--output and --errors must be two files.")
-    headers = {"authorization": f"Bearer {key}"} if key else {}
-    with _explaining(url), httpx.Client(base_url=f"{server_root(url)}/v1", headers=headers, timeout=300) as http:
+    http = GatewayClient(url, key, timeout=300)
+    try:
         batch_id = resume or _submit(http, file)
         click.echo(f"The batch is {batch_id}. It goes on without this command; come back with --resume.", err=True)
         batch = _wait(http, batch_id)
         for kind, target in targets.items():
             if file_id := batch[f"{kind}_file_id"]:
                 _download(http, file_id, target)
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
     _report(batch, targets)
 
 
-@contextlib.contextmanager
-def _explaining(url: str) -> Iterator[None]:
-    try:
-        yield
-    except httpx.HTTPStatusError as error:
-        message = f"{url} answered with the status {error.response.status_code}."
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            message = error.response.json()["error"]["message"]
-        raise click.ClickException(message) from None
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise click.ClickException(f"No gateway answers at {url} ({error}). See --url.") from None
-    except OSError as error:
-        raise click.ClickException(str(error)) from None
-
-
-def _submit(http: httpx.Client, file: Path) -> str:
+def _submit(http: GatewayClient, file: Path) -> str:
     with file.open("rb") as content:
-        uploaded = http.post("/files", data={"purpose": "batch"}, files={"file": content}).raise_for_status().json()
+        uploaded = http.json("POST", "/files", data={"purpose": "batch"}, files={"file": content})
     request = {"input_file_id": uploaded["id"], "endpoint": _endpoint_of(file), "completion_window": "24h"}
-    return str(http.post("/batches", json=request).raise_for_status().json()["id"])
+    return str(http.json("POST", "/batches", json=request)["id"])
 
 
 def _endpoint_of(file: Path) -> str:
@@ -88,11 +74,11 @@ def _endpoint_of(file: Path) -> str:
     return _CHAT
 
 
-def _wait(http: httpx.Client, batch_id: str) -> Any:
+def _wait(http: GatewayClient, batch_id: str) -> Any:
     def states() -> Iterator[Any]:
         pause = _FIRST_POLL_SECONDS
         while True:
-            yield _patiently(lambda: http.get(f"/batches/{batch_id}").raise_for_status().json())
+            yield _patiently(lambda: http.json("GET", f"/batches/{batch_id}"))
             time.sleep(pause := min(2 * pause, _POLL_SECONDS))
 
     polls = states()
@@ -105,18 +91,11 @@ def _wait(http: httpx.Client, batch_id: str) -> Any:
             batch = next(polls)
 
 
-def _download(http: httpx.Client, file_id: str, target: Path) -> None:
+def _download(http: GatewayClient, file_id: str, target: Path) -> None:
     """A download that breaks off leaves no file that looks whole."""
     draft = target.with_name(f"{target.name}.{file_id}")
-
-    def attempt() -> None:
-        with http.stream("GET", f"/files/{file_id}/content") as reply, draft.open("wb") as saved:
-            if not reply.is_success:
-                reply.read()
-            saved.writelines(reply.raise_for_status().iter_bytes())
-
     try:
-        _patiently(attempt)
+        _patiently(lambda: http.download(f"/files/{file_id}/content", draft))
         draft.rename(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -127,9 +106,8 @@ def _patiently(attempt: Callable[[], T]) -> T:
     while True:
         try:
             return attempt()
-        except httpx.HTTPError as error:
-            is_refusal = isinstance(error, httpx.HTTPStatusError) and not error.response.is_server_error
-            if is_refusal or time.monotonic() > deadline:
+        except RequestFailed as error:
+            if (error.status or 500) < 500 or time.monotonic() > deadline:
                 raise
         if not has_warned:
             click.echo(f"\nThe gateway does not answer. Trying again for up to {OUTAGE_SECONDS} s.", err=True)

@@ -3,8 +3,8 @@
 import json
 
 import click
-import httpx
 
+from gateway.cli.client import DEFAULT_URL, GatewayClient, RequestFailed
 from gateway.cli.options import api_key_option
 from gateway.config.values import server_root
 
@@ -15,7 +15,7 @@ _FILES = {"codex": "~/.codex/config.toml (the first two keys above any table)", 
 
 @click.command()
 @click.argument("client", type=click.Choice(list(_FILES)))
-@click.option("--url", default="http://127.0.0.1:8800", show_default=True, help="Where the gateway runs.")
+@click.option("--url", default=DEFAULT_URL, show_default=True, help="Where the gateway runs.")
 @api_key_option
 def command(client: str, url: str, key: str | None) -> None:
     """Print a coding agent's config."""
@@ -30,14 +30,12 @@ def _client_config(client: str, url: str, key: str | None) -> tuple[str, str]:
     notes = [f"Put this into {_FILES[client]}."]
     needs_key = bool(key)
     try:
-        reply = httpx.get(f"{base}/models", headers={"authorization": f"Bearer {key}"} if key else {})
-        needs_key |= reply.status_code == 401
-        card = reply.raise_for_status().json()["data"][0]
+        card = GatewayClient(url, key, timeout=5).json("GET", "/models")["data"][0]
         model, context_length = card["id"], card["max_model_len"]
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
+    except (RequestFailed, LookupError) as error:
         model, context_length = _USUAL_MODEL
-        cause = str(error).partition("\n")[0]
-        notes.append(f"Check the model's name and context length: {base} did not say them ({cause}).")
+        needs_key |= isinstance(error, RequestFailed) and error.status == 401
+        notes.append(f"Check the model's name and context length: {base} did not say them. {error}")
     if needs_key:
         notes.append(f"Set {_KEY_VARIABLE} to the gateway's key where {client} runs.")
     config = _codex(base, model, needs_key) if client == "codex" else _opencode(base, model, context_length, needs_key)

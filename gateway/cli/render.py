@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import click
-import httpx
 import msgspec
 import uvloop
 
@@ -15,9 +14,9 @@ from gateway.api.dialects import all_dialects
 from gateway.api.inspector.views import rendered
 from gateway.api.pipeline import Pipeline
 from gateway.cli import display
+from gateway.cli.client import GatewayClient
 from gateway.cli.options import api_key_option, json_option, setting_options, settings_from, text_of
 from gateway.config import Settings
-from gateway.config.values import server_root
 from gateway.core.context import RequestContext
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import GatewayError, StartError
@@ -75,16 +74,5 @@ async def render_here(raw: bytes, dialect: str | None, settings: Settings) -> An
 
 
 def render_at(url: str, key: str | None, raw: bytes, dialect: str | None) -> Any:
-    try:
-        reply = httpx.post(
-            server_root(url) + "/v1/harmony/render",
-            params={"dialect": dialect} if dialect else None,
-            headers={"authorization": f"Bearer {key}"} if key else None,
-            content=raw,
-            timeout=60,
-        )
-        if reply.is_error:
-            raise StartError(reply.json()["error"]["message"])
-        return reply.json()
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
-        raise StartError(f"no gateway answers at {url} ({error})") from None
+    query = {"dialect": dialect} if dialect else None
+    return GatewayClient(url, key, timeout=60).json("POST", "/harmony/render", params=query, content=raw)

@@ -9,11 +9,12 @@ Source = Literal["sampled", "inserted", "result"]
 
 
 class Span(Struct):
-    """Holds a run of ids that the model sampled, that the gateway inserted, or that are a tool's result."""
+    """Marks the start of ids that the model sampled, that the gateway inserted, or that are a tool's result."""
 
     source: Source
     start: int
-    ids: list[int]
+    # What stood from there on before.
+    superseded: list[int]
 
 
 class TokenLog(Struct):
@@ -26,12 +27,13 @@ class TokenLog(Struct):
     @property
     def opening_length(self) -> int:
         """How many ids were inserted before the first that the model sampled."""
-        return len(self.spans[0].ids) if self.spans and self.spans[0].source == "inserted" else 0
+        if not self.spans or self.spans[0].source != "inserted":
+            return 0
+        return self.spans[1].start + len(self.spans[1].superseded) if self.spans[1:] else len(self.ids)
 
     def append(self, source: Source, ids: Sequence[int], start: int | None = None) -> None:
-        if start is None and self.spans and self.spans[-1].source == source:
-            self.spans[-1].ids += ids
-        else:
-            self.spans.append(span := Span(source, len(self.ids) if start is None else start, list(ids)))
-            del self.ids[span.start :]
+        if start is not None or not self.spans or self.spans[-1].source != source:
+            start = len(self.ids) if start is None else start
+            self.spans.append(Span(source, start, self.ids[start:]))
+            del self.ids[start:]
         self.ids += ids

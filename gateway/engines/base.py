@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, ClassVar, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.core.counters import SharedCounters
 from gateway.core.errors import EngineFailure, EngineLost, EngineUnavailable
@@ -36,7 +36,8 @@ class Generation(Struct):
     stream_interval: int = 1
     # Whether single tokens may wait for others under load.
     may_gather: bool = True
-    grammar: str | None = None
+    # Its text as a JSON string. It is long and cached, so it is escaped once and not for each request.
+    grammar: Raw | None = None
     # How many alternatives to report beside the score of each of the prompt's tokens; None scores nothing.
     # Such a reply has one token and is not streamed: vLLM streams no ranks, and SGLang repeats them in each frame.
     prompt_logprobs: int | None = None

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncGenerator
 
 from cachetools import TTLCache
+from msgspec import Raw, json
 from msgspec.structs import replace
 
 from gateway.core.cache import Cache
@@ -33,9 +34,9 @@ class Grammars:
     """
 
     def __init__(self) -> None:
-        self._cache: Cache[_Key, str] = Cache(megabytes=32)
+        self._cache: Cache[_Key, Raw] = Cache(megabytes=32)
         # The choices of one request all ask for the same grammar at once.
-        self._building: SingleFlight[str] = SingleFlight()
+        self._building: SingleFlight[Raw] = SingleFlight()
         # By the hash of a shape, the parts of it that an engine refused, or None if it refused the envelope itself.
         self._refused: TTLCache[tuple[str, Description, int], set[int] | None] = TTLCache(4096, _REFUSAL_SECONDS)
 
@@ -68,7 +69,7 @@ class Grammars:
         )
         return started
 
-    async def text(self, engine: Engine, shape: TurnShape | None, salt: str = "") -> str | None:
+    async def text(self, engine: Engine, shape: TurnShape | None, salt: str = "") -> Raw | None:
         form = engine.grammar_format()
         if shape is None or form is None:
             return None
@@ -107,7 +108,7 @@ class Grammars:
         await batches.aclose()
         return True
 
-    def _emit(self, key: _Key) -> str:
+    def _emit(self, key: _Key) -> Raw:
         _, form, shape = key
         try:
             turn = describe(shape)
@@ -117,7 +118,7 @@ class Grammars:
             raise Unsupported(message, param="structured_outputs") from error
         except RecursionError as error:
             raise InvalidSchema("A schema or pattern is nested too deeply to become a grammar.") from error
-        return self._cache.put(key, text, len(text) + len(repr(shape)))
+        return self._cache.put(key, Raw(json.encode(text)), len(text) + len(repr(shape)))
 
 
 def _needs_grammar(shape: TurnShape) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import socket
 import ssl
 from collections.abc import Awaitable
@@ -11,14 +10,9 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from websockets import InvalidState
 
-from gateway.config import Settings
 from gateway.core import bounds
-from gateway.core.errors import StartError
 from gateway.http.replies import end_open_streams
-from gateway.server.checks import load_certificate
 from gateway.server.listener import BACKLOG
-
-log = logging.getLogger(__name__)
 
 # After the drain, for open replies to be told that it is over.
 _SHUTDOWN_EVENT_SECONDS = 1
@@ -29,12 +23,11 @@ _LISTENER_COPIES = 32
 class HttpServer:
     """Runs uvicorn, and offers the steps of a drain one by one."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, tls: ssl.SSLContext | None) -> None:
         self.open_requests = 0
         # Once this is off, each reply tells its client to make a new connection for the next request.
         self.keeps_connections = True
         self._app = app
-        self._settings = settings
         config = uvicorn.Config(
             self._serve_request,
             interface="asgi3",
@@ -49,8 +42,7 @@ class HttpServer:
             proxy_headers=False,
             server_header=False,
             backlog=BACKLOG,
-            ssl_certfile=settings.ssl_certfile,
-            ssl_keyfile=settings.ssl_keyfile,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             # Longer than clients and proxies keep a connection, so that they never reuse a closed one.
             timeout_keep_alive=75,
             timeout_graceful_shutdown=_SHUTDOWN_EVENT_SECONDS,
@@ -65,17 +57,6 @@ class HttpServer:
             await asyncio.sleep(0)
             if serving.done():
                 serving.result()
-
-    def renew_certificate(self, settings: Settings) -> None:
-        """Reads its files again after each reload. New connections then get the new certificate."""
-        if settings is not self._settings and (context := self._server.config.ssl):
-            self._settings = settings
-            try:
-                # A failure half way would leave the real context without a key.
-                load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), settings)
-                load_certificate(context, settings)
-            except StartError as error:
-                log.error("The certificate stays as it is: %s", error)
 
     def stop_accepting(self) -> None:
         for each in self._server.servers:

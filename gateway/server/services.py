@@ -24,6 +24,7 @@ from gateway.limits.admission import Admission
 from gateway.limits.budget import MonthlyBudgets
 from gateway.routing.catalog import Catalog, Model
 from gateway.routing.fleet import Fleet
+from gateway.server.certificate import tls_context
 from gateway.server.listener import BACKLOG
 from gateway.server.reloading import SharedSettings
 from gateway.store.store import Store
@@ -46,6 +47,8 @@ class Services:
 
     def __init__(self, settings: Settings, stack: contextlib.ExitStack) -> None:
         self.traces = traces_are_on()
+        # Loaded before the fork, so that a worker can start while the files are being replaced.
+        self.tls = tls_context(settings)
         _allow_many_files()
         self.counters = SharedCounters(settings.workers)
         self.listening_workers = self.counters.counter("listening workers")

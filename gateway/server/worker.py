@@ -8,9 +8,11 @@ import signal
 import time
 from collections.abc import Sequence
 
+from gateway.config import Settings
 from gateway.http.app import create_app
 from gateway.http.batch_lines import BatchLines
 from gateway.jobs.batches import RunningBatches
+from gateway.server.certificate import renew_certificate
 from gateway.server.http_server import HttpServer
 from gateway.server.listener import Listener
 from gateway.server.memory import return_freed_memory
@@ -38,9 +40,11 @@ class _Worker:
         self._listener = listener
         self._server = server
         self._deadline = math.inf
+        self._settings_of_certificate: Settings | None = None
 
     async def start(self) -> None:
         """Comes before any program is started, since those inherit which signals are blocked."""
+        self._renew_certificate()
         # uvicorn takes the signals when it starts, and puts back what it found when it ends.
         self._take_signals()
         self._services.listening_workers.add(1)
@@ -78,10 +82,16 @@ class _Worker:
         await asyncio.sleep(_TICK_SECONDS)
         # A request would do this too, but new engines should be known before one comes.
         self._services.runtime()
-        self._server.renew_certificate(self._services.settings)
+        self._renew_certificate()
         if self._listener.has_successor():
             self._server.stop_accepting()
             self._begin_drain()
+
+    def _renew_certificate(self) -> None:
+        """Reads its files as the worker starts, and again after each reload."""
+        if self._services.tls and self._services.settings is not self._settings_of_certificate:
+            self._settings_of_certificate = self._services.settings
+            renew_certificate(self._services.tls, self._services.settings)
 
     def _take_signals(self) -> None:
         for number in STOP_SIGNALS:
@@ -119,7 +129,7 @@ async def work(services: Services, listener: Listener, beside: Sequence[Job] = (
         admission, lines = services.admission, BatchLines(services.runtime, observer)
         batches = RunningBatches(store.batches, store.files, lines, lambda: admission.is_draining)
         app = create_app(services.runtime, store, services.running, batches, admission, observer, settings.cors_origin)
-        worker = _Worker(services, listener, HttpServer(app, services.settings))
+        worker = _Worker(services, listener, HttpServer(app, services.tls))
         await worker.start()
         jobs = [
             worker.run(),

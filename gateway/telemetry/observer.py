@@ -65,3 +65,5 @@ class Observer:
             self._traces.end(stats, key, usage)
         # An error's traceback holds the request's frames, and they hold this: only the cycle collector would free them.
         stats.error = None
+        # An idle connection keeps its last request's context, which must not keep the prompt.
+        stats.turns.clear()

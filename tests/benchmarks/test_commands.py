@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+from harness.gateway import COMMAND
 from harness.real_engines import ROOT
 
 
@@ -21,6 +22,12 @@ def test_streams_end_right_nothing_is_lost_and_memory_holds_through_every_fault(
     assert all(kind in rows["Right"] for kind in ("chat", "stored", "background_stream", "background_polled")), table
     assert "store_unavailable" in rows["Refused up front (503)"], table
     assert re.fullmatch(r"0 of [1-9]\d* acknowledged", rows["Lost"]), table
+
+
+def test_two_versions_are_compared(tmp_path):
+    table = run("benchmarks", "baseline:short", "--baseline", COMMAND, "--quick", "--out", tmp_path)
+    ((only,),) = [row["rounds"] for row in json.loads((tmp_path / "baseline.json").read_text())["rows"]]
+    assert f"| {only['gateway'] / only['baseline']:.2f} |" in table
 
 
 def test_a_workload_gives_a_table_and_a_file(tmp_path):

@@ -2,6 +2,8 @@
 
 import pytest
 from aiohttp import web
+from msgspec import Raw
+from msgspec.json import encode
 
 from gateway.core.errors import EngineRefusal
 from gateway.core.options import Sampling
@@ -18,10 +20,10 @@ PROMPT = PackedIds.of([1000, 1001, 1002])
 EVERY_SETTING = Sampling(0.5, 0.75, top_k=9, seed=3, top_logprobs=2, ignore_eos=True, min_tokens=2, priority=-5)
 GENERATIONS = {
     "plain": Generation(PROMPT, 60, Sampling()),
-    "every setting": Generation(PROMPT, 6, EVERY_SETTING, stream_interval=4, grammar="{}", cache_salt="salt"),
+    "every setting": Generation(PROMPT, 6, EVERY_SETTING, stream_interval=4, grammar=Raw(b'"{}"'), cache_salt="salt"),
     "logit bias": Generation(PROMPT, 1, Sampling(logit_bias={13: -100})),
     "scored prompt": Generation(PROMPT, 1, Sampling(), prompt_logprobs=1),
-    "bad grammar": Generation(PROMPT, 1, Sampling(), grammar='{"value": "uncompilable"}'),
+    "bad grammar": Generation(PROMPT, 1, Sampling(), grammar=Raw(encode('{"value": "uncompilable"}'))),
 }
 
 

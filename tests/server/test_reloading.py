@@ -275,10 +275,11 @@ def test_tls_and_the_renewal_of_its_certificate(engine, tmp_path, workers):
     flags = ("--backend", engine.url, "--workers", workers, "--ssl-certfile", certificate, "--ssl-keyfile", key)
     with Gateway(*flags) as gateway:
         assert is_ready(first) and "Listening on https://" in gateway.log()
-        # A worker reads the files as it starts.
-        wait_for(lambda: gateway.log().count("Engine ready") == int(workers))
         with reloaded(gateway, "not reloaded"):
             key.write_text("half a key")
+        for worker in psutil.Process(gateway.process.pid).children():
+            worker.kill()
+        wait_for(lambda: gateway.log().count("starting another") == (2 if int(workers) > 1 else 0))
         assert is_ready(first)
         second = issue()
         wait_for(lambda: is_ready(second))

@@ -84,10 +84,11 @@ def test_an_empty_turn_goes_on_once(tools, opening):
 
 def test_the_log_keeps_what_a_continuation_supersedes():
     generate(state := new_state(), f"{THOUGHT}<|return|>")
-    assert [(span.source, span.start, tokenizer.decode(span.ids)) for span in state.log.spans] == [
-        ("sampled", 0, f"{THOUGHT}<|return|>"),
-        ("inserted", len(ids(THOUGHT)), NEXT + FINAL),
+    assert [(span.source, span.start, tokenizer.decode(span.superseded)) for span in state.log.spans] == [
+        ("sampled", 0, ""),
+        ("inserted", len(ids(THOUGHT)), "<|return|>"),
     ]
+    assert tokenizer.decode(state.log.ids) == THOUGHT + NEXT + FINAL
 
 
 @given(st.integers(1, 12))

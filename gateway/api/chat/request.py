@@ -1,6 +1,6 @@
 """The body of a Chat Completions request."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, model_validator
 
@@ -13,6 +13,7 @@ from gateway.api.fields import (
     HostedType,
     Json,
     StreamOptions,
+    Thinking,
     TokenLimit,
     TopLogprobs,
     Verbosity,
@@ -231,10 +232,21 @@ class ChatRequest(GenerationRequest):
 
     reasoning_effort: EffortName | None = None
     reasoning: ReasoningOptions | None = None
+    thinking: Thinking | bool | None = None
+    """As in Messages. It counts only without `reasoning`."""
     include_reasoning: bool | None = None
     chat_template_kwargs: Json | None = None
     """Only `reasoning_effort`, `enable_thinking` and `model_identity`."""
     verbosity: Verbosity | None = None
+
+    @model_validator(mode="after")
+    def _read_thinking(self) -> Self:
+        match self.thinking if self.reasoning is None else None:
+            case bool(is_on):
+                self.reasoning = ReasoningOptions(enabled=is_on)
+            case Thinking(is_off=is_off, is_hidden=is_hidden, budget_tokens=budget):
+                self.reasoning = ReasoningOptions(enabled=not is_off, exclude=is_hidden, max_tokens=budget)
+        return self
 
     @model_validator(mode="before")
     @classmethod

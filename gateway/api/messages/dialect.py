@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from gateway.api.body import QUICK_MESSAGES
 from gateway.api.dialect import Lowered
+from gateway.api.fields import Thinking
 from gateway.api.messages.context_edits import applied_edits
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.history import sent_back
 from gateway.api.messages.lowering import conversation_of, options_of
 from gateway.api.messages.reply import MessagesReply
-from gateway.api.messages.request import MessagesRequest, Thinking
+from gateway.api.messages.request import MessagesRequest
 from gateway.api.messages.signatures import Signer
 from gateway.api.messages.tools import tools_of
 from gateway.api.messages.writer import MessageStyle, ThinkingDisplay
@@ -62,4 +63,4 @@ def _display(thinking: Thinking | None) -> ThinkingDisplay:
     """Code that never asked for thinking takes the first block for the answer."""
     if thinking is None or thinking.is_off:
         return "absent"
-    return "shown" if thinking.display in (None, "summarized") else "encrypted"
+    return "encrypted" if thinking.is_hidden else "shown"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from gateway.api.body import HistoryModel, Lenient, RequestModel
-from gateway.api.fields import Budget, EffortName, GenerationRequest, Json, StopStrings, user_named
+from gateway.api.fields import EffortName, GenerationRequest, Json, StopStrings, Thinking, user_named
 from gateway.core import bounds
 
 
@@ -92,18 +92,6 @@ class InputMessage(HistoryModel):
     content: Content | None = None
     clear_at: Literal["next_user_message", "never"] | None = None
     output_config: TurnConfig | None = None
-
-
-class Thinking(RequestModel):
-    """Says whether the model reasons, for how long, and whether the client sees that."""
-
-    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
-    budget_tokens: Budget | None = None
-    display: Literal["summarized", "omitted", "updates", "titles"] | None = None
-
-    @property
-    def is_off(self) -> bool:
-        return self.type in ("disabled", "between_tools")
 
 
 class ToolUseChoice(RequestModel):

@@ -66,7 +66,14 @@ def test_a_failure_in_a_later_leg_is_an_error(gateway, engine):
     assert "out of memory" in gateway.events()[-1]["error"]["message"]
 
 
-@pytest.mark.parametrize("fields", [{"thinking_token_budget": 2}, {"reasoning": {"max_tokens": 2}}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"thinking_token_budget": 2},
+        {"reasoning": {"max_tokens": 2}},
+        {"thinking": {"type": "enabled", "budget_tokens": 2}},
+    ],
+)
 def test_when_the_budget_is_spent_the_model_answers(gateway, engine, fields, stream):
     engine.say(LONG_THOUGHT, "Done.<|return|>")
     reply = gateway.chat(stream, **fields)

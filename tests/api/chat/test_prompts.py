@@ -62,9 +62,10 @@ def test_efforts(gateway, engine, fields, effort):
     assert engine.prompt().endswith("<|start|>assistant")
 
 
-def test_effort_none_opens_the_answer(gateway, engine, stream):
+@pytest.mark.parametrize("off", [{"reasoning_effort": "none"}, {"thinking": {"type": "disabled"}}, {"thinking": False}])
+def test_effort_none_opens_the_answer(gateway, engine, stream, off):
     engine.say("At once.<|return|>")
-    reply = gateway.chat(stream, reasoning_effort="none")
+    reply = gateway.chat(stream, **off)
     assert engine.prompt().endswith("<|start|>assistant<|channel|>final<|message|>")
     assert (reply["content"], reply["usage"]["completion_tokens"]) == ("At once.", 4)
 
