@@ -49,28 +49,27 @@ class Tries(Struct):
     evictions: int = 0
 
 
-class RetryPolicy:
+class RetryPolicy(Struct):
     """Decides for one request. Its choices share it, so that they learn from each other's failures."""
 
-    def __init__(self, engines: Sequence[str], timeouts: Timeouts, clock: Clock, *, is_suspect: bool = False) -> None:
-        """A suspect is a prompt that lately lost two engines before its first token, in company with others."""
-        self._engines = engines
-        self._timeouts = timeouts
-        self._clock = clock
-        self._excluded_until: dict[str, float] = {}
-        self._departures: list[Failure] = []
-        self.is_suspect = is_suspect
-        self.has_had_token = False
-        # The error that ends every choice, once the request has been given up.
-        self.verdict: GatewayError | None = None
+    engines: Sequence[str]
+    timeouts: Timeouts
+    clock: Clock
+    # Its prompt lately lost two engines before its first token, in company with others.
+    is_suspect: bool = False
+    has_had_token: bool = False
+    # The error that ends every choice, once the request has been given up.
+    verdict: GatewayError | None = None
+    _excluded_until: dict[str, float] = {}
+    _departures: list[Failure] = []
 
     @property
     def has_left_an_engine(self) -> bool:
         return bool(self._departures)
 
     def candidates(self, tries: Tries) -> list[str]:
-        now = self._clock()
-        return [url for url in self._engines if url not in tries.refusals and self._excluded_until.get(url, now) <= now]
+        now = self.clock()
+        return [url for url in self.engines if url not in tries.refusals and self._excluded_until.get(url, now) <= now]
 
     def may_move(self, *, gave_tokens: bool) -> bool:
         """Whether a silent reply may be given up for another engine. It may be only slow, so it keeps a last chance."""
@@ -82,13 +81,13 @@ class RetryPolicy:
             tries.evictions += 1
             if tries.evictions > _MOST_EVICTIONS_IN_A_ROW:
                 raise failure.error
-            return self._timeouts.busy_pause * (tries.evictions - 1)
+            return self.timeouts.busy_pause * (tries.evictions - 1)
         if failure.is_refusal:
             tries.refusals[failure.engine] = failure.error
-        elif len(self._engines) == 1:
+        elif len(self.engines) == 1:
             raise failure.error
         elif failure.engine in self.candidates(Tries()):
-            self._excluded_until[failure.engine] = self._clock() + self._timeouts.exclusion
+            self._excluded_until[failure.engine] = self.clock() + self.timeouts.exclusion
             self._departures.append(failure)
             self.verdict = self.verdict or self._judge(failure)
         if self.verdict:
@@ -101,11 +100,11 @@ class RetryPolicy:
         if not busy:
             raise error
         if tries.busy_since is None:
-            tries.busy_since = self._clock()
-        if not tries.has_begun or self._clock() >= tries.busy_since + self._timeouts.stall:
+            tries.busy_since = self.clock()
+        if not tries.has_begun or self.clock() >= tries.busy_since + self.timeouts.stall:
             raise min(busy, key=lambda refusal: refusal.retry_after)
         tries.refusals.clear()
-        return self._timeouts.busy_pause
+        return self.timeouts.busy_pause
 
     def _judge(self, last: Failure) -> GatewayError | None:
         losses = [each for each in self._departures if not isinstance(each.error, ReplyPaused)]

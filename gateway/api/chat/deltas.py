@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from gateway.api.fields import Json, StreamOptions
 from gateway.core.events import Event, Finished, Kind, Logprob, Opened, Sampled, Text, Usage
@@ -38,20 +38,19 @@ class ChatStyle(Struct, frozen=True):
     stream_options: StreamOptions | None
 
 
-class DeltaWriter:
+class DeltaWriter(Struct):
     """Writes the chunks of one choice. Messages that share a field stand a line apart in it."""
 
-    def __init__(self, index: int, style: ChatStyle) -> None:
-        self._index = index
-        self._style = style
-        self._field: str | None = None
-        self._fields_written: set[str] = set()
-        self._call_index = -1
-        self._is_custom = False
-        self.usage = Usage()
+    index: int
+    style: ChatStyle
+    usage: Usage = field(default_factory=Usage)
+    _field: str | None = None
+    _fields_written: set[str] = set()
+    _call_index: int = -1
+    _is_custom: bool = False
 
     def opening(self) -> Choice:
-        return Choice(self._index, {"role": "assistant", "content": ""})
+        return Choice(self.index, {"role": "assistant", "content": ""})
 
     def choices(self, events: list[Event]) -> list[Choice]:
         choices = []
@@ -65,38 +64,38 @@ class DeltaWriter:
                     )
                     choices.append(self._call_delta(call))
                 elif self._field:
-                    choices.append(choice := Choice(self._index, {self._field: event.text}))
-                    if event.logprobs and not self._style.token_ids:
+                    choices.append(choice := Choice(self.index, {self._field: event.text}))
+                    if event.logprobs and not self.style.token_ids:
                         choice.logprobs = self._logprobs(event.logprobs)
             elif isinstance(event, Sampled):
                 self.usage = event.usage
-                if self._style.token_ids and event.ids:
-                    choices.append(ChoiceWithIds(self._index, {}, self._logprobs(event.logprobs), **id_fields([event])))
+                if self.style.token_ids and event.ids:
+                    choices.append(ChoiceWithIds(self.index, {}, self._logprobs(event.logprobs), **id_fields([event])))
             elif isinstance(event, Opened):
                 choices += self._open(event)
             elif isinstance(event, Finished):
                 self.usage = event.usage
-                choices.append(Choice(self._index, {}, None, FINISH_REASONS[event.reason]))
+                choices.append(Choice(self.index, {}, None, FINISH_REASONS[event.reason]))
         return choices
 
     def _open(self, event: Opened) -> list[Choice]:
         if event.kind is Kind.CALL:
             self._call_index += 1
-            self._is_custom = event.name in self._style.custom_tools
+            self._is_custom = event.name in self.style.custom_tools
             return [self._call_delta(tool_call(event.call_id, event.name, "", is_custom=self._is_custom))]
-        self._field = self._style.reasoning_field if event.kind is Kind.REASONING else "content"
+        self._field = self.style.reasoning_field if event.kind is Kind.REASONING else "content"
         if self._field in self._fields_written:
-            return [Choice(self._index, {self._field: "\n"})]
+            return [Choice(self.index, {self._field: "\n"})]
         if self._field:
             self._fields_written.add(self._field)
         return []
 
     def _logprobs(self, logprobs: Sequence[Logprob]) -> Json | None:
-        entry = self._style.logprob_entry
+        entry = self.style.logprob_entry
         return logprobs_of([*map(entry, logprobs)]) if entry else None
 
     def _call_delta(self, call: Json) -> Choice:
-        return Choice(self._index, {"tool_calls": [{"index": self._call_index, **call}]})
+        return Choice(self.index, {"tool_calls": [{"index": self._call_index, **call}]})
 
 
 def tool_call(call_id: str, name: str, text: str, *, is_custom: bool) -> Json:

@@ -62,7 +62,8 @@ class ResponsesDialect(Struct, frozen=True):
         offers = await offers_for(request.tools or (), self.servers, context.caller)
         # A stored history is whole or fails, but one that the client brings is served without the store.
         is_stored = bool(source.parent_id or source.conversation_id)
-        kept = await kept_calls(hosted_items.kept_call_ids(items), self.store.calls, owner, is_required=is_stored)
+        call_ids = hosted_items.kept_call_ids(items)
+        kept = await kept_calls(call_ids, self.store.calls, owner, is_required=is_stored) if call_ids else {}
         lower = partial(self._lower, request, context, source, inputs, items, offers, kept)
         # What comes from the store has no limit on its size.
         return await off_loop_if(bool(earlier) or len(items) > QUICK_MESSAGES, lower)
@@ -97,8 +98,9 @@ class ResponsesDialect(Struct, frozen=True):
         hosted = hosted_items.state_after(items, () if only_compacts else toolset.offers, kept)
         hosted.approval_ids = {call.id: request_id for request_id, call in approved.items()}
         shown = conversation_items(items, kept, approved, cipher, owner)
-        unfinished = inputs[-1:] if answers and lowering.ends_unfinished(inputs) else []
-        shown, prefill = without_prefill(shown, len(conversation_items(unfinished, {}, (), cipher, owner)))
+        prefill = None
+        if answers and lowering.ends_unfinished(inputs):
+            shown, prefill = without_prefill(shown, len(conversation_items(inputs[-1:], {}, (), cipher, owner)))
         conversation = replace(lowering.conversation_of(request, items, shown, toolset), prefill=prefill)
         options = replace(
             lowering.options_of(request, toolset, response_id, settings.max_tool_calls),

@@ -31,14 +31,13 @@ class OpenMessage(Struct):
     annotations: list[Json] = []
 
 
-class ItemBuilder:
+class ItemBuilder(Struct, frozen=True):
     """Gives each message of one response its item: empty when it opens, and whole when it ends."""
 
-    def __init__(self, toolset: Toolset, hosted: HostedState, cipher: Cipher, owner: str) -> None:
-        self._toolset = toolset
-        self._hosted = hosted
-        self._cipher = cipher
-        self._owner = owner
+    toolset: Toolset
+    hosted: HostedState
+    cipher: Cipher
+    owner: str
 
     def empty(self, opened: Opened) -> StreamedItem | None:
         item: StreamedItem | None
@@ -55,15 +54,15 @@ class ItemBuilder:
         return item
 
     def _empty_call(self, opened: Opened) -> StreamedItem | None:
-        tool, call_id = self._toolset.declared(opened.name), opened.call_id
-        approval_id = self._hosted.approval_ids.get(call_id)
+        tool, call_id = self.toolset.declared(opened.name), opened.call_id
+        approval_id = self.hosted.approval_ids.get(call_id)
         match tool.type:
             case "function":
                 return wire.FunctionCall("function_call", tool.name, "", tool.namespace, call_id=call_id)
             case "custom":
                 return wire.CustomCall("custom_tool_call", tool.name, "", tool.namespace, call_id=call_id)
             case "code_interpreter":
-                return wire.CodeCall("code_interpreter_call", "", self._hosted.container_id, id=_item_id("ci", opened))
+                return wire.CodeCall("code_interpreter_call", "", self.hosted.container_id, id=_item_id("ci", opened))
             case "mcp" if approval_id or not tool.needs_approval:
                 label, item_id = tool.namespace or "", _item_id("mcp", opened)
                 return wire.McpCall("mcp_call", label, tool.name, "", approval_request_id=approval_id, id=item_id)
@@ -75,7 +74,7 @@ class ItemBuilder:
             case wire.Message():
                 return replace(item, status=status, content=[text_part(message)])
             case wire.ReasoningItem():
-                blob = self._cipher.to_blob(text.encode(), REASONING, self._owner)
+                blob = self.cipher.to_blob(text.encode(), REASONING, self.owner)
                 return replace(item, status=status, content=[text_part(message)], encrypted_content=blob)
             case wire.FunctionCall():
                 return replace(item, status=status, arguments=text)
@@ -95,20 +94,19 @@ class ItemBuilder:
                 assert_never(item)
 
     def _unstreamed_call(self, opened: Opened, text: str, status: str, result: ToolResult | None) -> wire.OutputItem:
-        tool = self._toolset.declared(opened.name)
-        match tool.type:
-            case "mcp":
-                request = wire.ApprovalRequest("mcp_approval_request", tool.namespace or "", tool.name, text)
-                return approvals.signed(request, opened.call_id, self._cipher, self._owner)
-            case "shell" | "local_shell" | "apply_patch" | "tool_search":
-                call = client_tools.call_item(tool.type, text)
-                return replace(call, id=new_item_id(call.type), status=status, call_id=opened.call_id)
-        assert self._hosted.pages is not None
-        action = self._hosted.pages.action(opened.name, text, result.text if result else None)
+        tool = self.toolset.declared(opened.name)
+        if tool.type == "mcp":
+            request = wire.ApprovalRequest("mcp_approval_request", tool.namespace or "", tool.name, text)
+            return approvals.signed(request, opened.call_id, self.cipher, self.owner)
+        if client_tools.is_client_type(tool.type):
+            call = client_tools.call_item(tool.type, text)
+            return replace(call, id=new_item_id(call.type), status=status, call_id=opened.call_id)
+        assert self.hosted.pages is not None
+        action = self.hosted.pages.action(opened.name, text, result.text if result else None)
         return wire.WebSearchCall("web_search_call", action, id=_item_id("ws", opened), status=status)
 
     def compaction(self, summary: Summary) -> wire.Compaction:
-        blob = self._cipher.to_blob(msgspec.json.encode(summary), COMPACTION, self._owner)
+        blob = self.cipher.to_blob(msgspec.json.encode(summary), COMPACTION, self.owner)
         return wire.Compaction("compaction", blob, id=new_item_id("compaction"))
 
 

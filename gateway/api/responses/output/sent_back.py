@@ -20,13 +20,12 @@ def sent_back(written: list[Item], *, toolset: Toolset, pages: Pages | None, has
     for item in written:
         if isinstance(item, Call):
             is_browsing = item.name.startswith("browser.")
-            match kind := toolset.declared(item.name).type:
-                case "shell" | "local_shell" | "apply_patch" | "tool_search":
-                    try:
-                        item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
-                    except msgspec.DecodeError:
-                        # Half a call of this type has no item.
-                        continue
+            if client_tools.is_client_type(kind := toolset.declared(item.name).type):
+                try:
+                    item = Call(item.id, *client_tools.as_written(client_tools.call_item(kind, item.arguments)))
+                except msgspec.DecodeError:
+                    # Half a call of this type has no item.
+                    continue
         elif isinstance(item, Result) and pages and is_browsing:
             pages.add(item.text)
         elif isinstance(item, AssistantText) and pages:

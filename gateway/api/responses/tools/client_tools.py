@@ -1,6 +1,6 @@
 """Tools that a client declares by type alone, as the functions that the model is shown."""
 
-from typing import Any, assert_never
+from typing import Any, TypeGuard, assert_never
 
 import msgspec
 
@@ -51,6 +51,10 @@ _PARAMETERS: dict[str, Json] = {
     },
     "tool_search": _record(1, query=_TEXT),
 }
+
+
+def is_client_type(kind: str) -> TypeGuard[ClientToolType]:
+    return kind in _PARAMETERS
 
 
 def as_function(tool: ClientTool) -> Tool:
