@@ -17,6 +17,7 @@ from gateway.core.stats import RequestStats
 from gateway.core.tasks import PrefetchedStream
 
 _EVENT_END = b"\n\n"
+# A hang-up is not noticed for this long at the start of a stream.
 _QUICK_SECONDS = 0.05
 
 

@@ -84,12 +84,13 @@ class ResponsesReply:
     async def _chunks(self) -> AsyncGenerator[bytes]:
         async with aclosing(self.events()) as batches:
             async for events in batches:
-                self._has_begun = True
                 if self.writer.scored_tokens > FEW_LOGPROBS:
                     async for piece in framed_in_pieces(events):
                         yield piece
                 else:
                     yield _framed(events)
+                # Only now has the opening been sent, so that no keep-alive can overtake it.
+                self._has_begun = True
         yield sse.DONE
 
 
