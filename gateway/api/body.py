@@ -50,8 +50,7 @@ async def parse_without_stall(raw: bytes, model: type[Model]) -> Model:
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:
-    # Each value takes at least two bytes.
-    if len(raw) > 2 * bounds.BODY_VALUES:
+    if _may_have_too_many_values(raw):
         check_size(len(raw), count_values(raw))
     body = decode_json(raw)
     if not isinstance(body, dict):
@@ -60,6 +59,13 @@ def parse_body(raw: bytes, model: type[Model]) -> Model:
         return model.model_validate(body)
     except ValidationError as error:
         raise explained(error) from None
+
+
+def _may_have_too_many_values(raw: bytes) -> bool:
+    """Is far quicker than counting them. Each takes two bytes, and follows a comma or a bracket."""
+    if len(raw) <= 2 * bounds.BODY_VALUES:
+        return False
+    return len(raw) > _SCAN_BYTES or sum(map(raw.count, b",[{")) > bounds.BODY_VALUES
 
 
 def decode_json(raw: bytes) -> Any:

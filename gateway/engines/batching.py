@@ -12,7 +12,7 @@ _HOLD_SECONDS = 0.05
 _MOST_TOKENS_A_FRAME = 16
 # A reply that nobody watches arrive is streamed only so that it can be ended early, or seen to stall.
 _UNWATCHED_HOLD_SECONDS = 0.5
-_MOST_UNWATCHED_TOKENS_A_FRAME = 64
+_MOST_UNWATCHED_TOKENS_A_FRAME = 256
 # A header and the first words never wait in the gateway.
 _FIRST_TOKENS = 8
 _TOKENS_FOR_RATE = 16
@@ -47,14 +47,17 @@ class TokenRate:
         known = seconds_a_token if self._seconds_a_token == math.inf else self._seconds_a_token
         self._seconds_a_token = known + (seconds_a_token - known) * (0.5 if seconds_a_token > known else 0.1)
 
-    def tokens_a_frame(self, *, is_watched: bool = True) -> int:
-        """A frame's first token waits for all the others. The slack keeps noise from costing a whole token."""
+    def tokens_a_frame(self, *, is_watched: bool = True, candidates: int = 0) -> int:
+        """A frame's first token waits for all the others. The slack keeps noise from costing a whole token.
+
+        Each of a token's `candidates` counts as a token, since a frame is read in one go.
+        """
         if is_watched:
             hold, most = self.hold_seconds(), _MOST_TOKENS_A_FRAME
         elif self._seconds_a_token == math.inf:
             return _MOST_TOKENS_A_FRAME
         else:
-            hold, most = _UNWATCHED_HOLD_SECONDS, _MOST_UNWATCHED_TOKENS_A_FRAME
+            hold, most = _UNWATCHED_HOLD_SECONDS, max(1, _MOST_UNWATCHED_TOKENS_A_FRAME // (1 + candidates))
         return min(most, 1 + int(hold / max(self._seconds_a_token, 1e-6) + 0.25))
 
 

@@ -86,11 +86,12 @@ class FailoverRunner(Struct):
         """Only an attempt's first batch shows whether the engine took the request."""
         backend, engine = attempt.backend, attempt.engine
         request = continuation.request(whole_characters=not engine.can_start_inside_a_character)
+        rate, candidates = backend.traffic.token_rate, request.sampling.top_logprobs or 0
         generation = Generation(
             request.prompt,
             request.max_tokens,
             request.sampling,
-            stream_interval=self.stream_interval or backend.traffic.token_rate.tokens_a_frame(is_watched=self.live),
+            stream_interval=self.stream_interval or rate.tokens_a_frame(is_watched=self.live, candidates=candidates),
             may_gather=self.stream_interval != 1,
             prompt_logprobs=request.prompt_logprobs,
             cache_salt=self.context.caller.salt,

@@ -1,13 +1,15 @@
 """Loads the history of a response that continues others, each of which holds only its own items."""
 
 import time
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, literal_column, select
+from sqlalchemy import Connection, Select, bindparam, literal_column, select
 
 from gateway.core.errors import InvalidRequest, PreviousResponseNotFound
 from gateway.store import items
 from gateway.store.conversations import items_of
 from gateway.store.items import Json
+from gateway.store.sql import STORABLE_ID
 from gateway.store.tables import conversations, list_items, responses
 
 _PARAM = "previous_response_id"
@@ -17,15 +19,26 @@ _COLUMNS = (
 )
 
 
-def history(connection: Connection, response_id: str, is_last: ColumnElement[bool]) -> list[Json]:
-    """Returns every item of the chain that ends with this response, or raises: a chain is never shortened."""
-    chain = select(*_COLUMNS, literal_column("0").label("depth")).where(is_last).cte(recursive=True)
+def _chain_query() -> Select[*tuple[Any, ...]]:
+    is_visible = (responses.c.owner == bindparam("owner"), responses.c.expires_at > bindparam("now"))
+    last = select(*_COLUMNS, literal_column("0").label("depth")).where(responses.c.id == bindparam("id"), *is_visible)
+    chain = last.cte(recursive=True)
     # Ancestors count even when they have expired: the purge spares them while a descendant lives.
     chain = chain.union_all(select(*_COLUMNS, chain.c.depth + 1).join(chain, responses.c.id == chain.c.parent_id))
     held = items.joined_to(chain, list_items.c.holder_id == chain.c.response_id)
-    query = select(chain, *items.COLUMNS).select_from(held)
-    items.check_size(connection, query, "The chain of previous responses", _PARAM)
-    rows = connection.execute(query.order_by(chain.c.depth.desc(), list_items.c.position)).all()
+    return select(chain, *items.COLUMNS).select_from(held).order_by(chain.c.depth.desc(), list_items.c.position)
+
+
+# Building these takes longer than running them on a short chain.
+_CHAIN = _chain_query()
+_SIZE = items.size_query(_CHAIN)
+
+
+def history(connection: Connection, owner: str, response_id: str) -> list[Json]:
+    """Returns every item of the chain that ends with this response, or raises: a chain is never shortened."""
+    wanted = {"id": response_id if STORABLE_ID.fullmatch(response_id) else None, "owner": owner, "now": time.time()}
+    items.check_size(connection.execute(_SIZE, wanted), "The chain of previous responses", _PARAM)
+    rows = connection.execute(_CHAIN, wanted).all()
     if not rows:
         raise PreviousResponseNotFound(f"Previous response {response_id[:200]!r} not found.")
     if (rows[-1].lease_until or 0) > time.time():

@@ -139,7 +139,7 @@ def items_of(
     query = (
         select(conversations.c.length, *items.COLUMNS).select_from(items.joined_to(conversations, held)).where(which)
     )
-    items.check_size(connection, query, "The conversation", param)
+    items.check_size(connection.execute(items.size_query(query)), "The conversation", param)
     rows = connection.execute(query.order_by(list_items.c.position)).all()
     return (items.decode(rows), rows[0].length) if rows else None
 

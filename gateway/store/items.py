@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Result, Select, bindparam, func, select
 
 from gateway.core import bounds
 from gateway.core.errors import InvalidRequest
@@ -20,7 +20,7 @@ from gateway.store.tables import item_bodies, list_items
 
 Json = dict[str, Any]
 
-# What `decode` needs of an item.
+# What `decode` needs of an item, at the end of each row. Names would take longer to look up than the decoding.
 COLUMNS = (list_items.c.id, item_bodies.c.body)
 
 _ITEMS = select(*COLUMNS).join_from(list_items, item_bodies)
@@ -81,7 +81,7 @@ def joined_to(holders: FromClause, holds: ColumnElement[bool]) -> FromClause:
 
 def decode(rows: Iterable[Any]) -> list[Json]:
     """Skips the one row without a body that an outer join gives a holder without items."""
-    return [msgspec.json.decode(row.body) | {"id": row.id} for row in rows if row.body is not None]
+    return [msgspec.json.decode(row[-1]) | {"id": row[-2]} for row in rows if row[-1] is not None]
 
 
 def page(connection: Connection, holder_id: str, request: PageRequest) -> tuple[list[Json], bool]:
@@ -109,7 +109,7 @@ def find(connection: Connection, ids: Collection[str], is_visible: ColumnElement
             query = select(versions.c.id, item_bodies.c.body).join(
                 item_bodies, item_bodies.c.digest == versions.c.digest
             )
-            check_size(connection, query, "What the input refers to", "input")
+            check_size(connection.execute(size_query(query)), "What the input refers to", "input")
             for item in decode(connection.execute(query)):
                 if found.setdefault(item["id"], item) != item:
                     raise InvalidRequest(
@@ -120,12 +120,15 @@ def find(connection: Connection, ids: Collection[str], is_visible: ColumnElement
     return found
 
 
-def check_size(connection: Connection, query: Select[*tuple[Any, ...]], what: str, param: str) -> None:
-    """Refuses a query for items that would load more than one request may, without loading them."""
-    totals = query.with_only_columns(
-        func.count(), func.sum(func.length(item_bodies.c.body)), maintain_column_froms=True
-    )
-    count, size = connection.execute(totals.order_by(None)).one()
+def size_query(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """Counts the items of a query and their bytes, without loading them."""
+    totals = (func.count(), func.sum(func.length(item_bodies.c.body)))
+    return query.with_only_columns(*totals, maintain_column_froms=True).order_by(None)
+
+
+def check_size(totals: Result[*tuple[Any, ...]], what: str, param: str) -> None:
+    """Takes the result of a `size_query`, and refuses more than one request may load."""
+    count, size = totals.one()
     if count > bounds.STORED_ITEMS or (size or 0) > bounds.STORED_BYTES:
         raise InvalidRequest(
             f"{what} holds {count:,} items in {size or 0:,} bytes, and a request can load at most "

@@ -168,8 +168,7 @@ class Responses:
 
     async def history(self, owner: str, response_id: str) -> list[Json]:
         """Returns every item of the chain that ends with this response."""
-        is_last = and_(has_id(responses.c.id, response_id), _visible_to(owner))
-        return await self._database.read(lambda connection: chains.history(connection, response_id, is_last))
+        return await self._database.read(lambda connection: chains.history(connection, owner, response_id))
 
     async def _end(self, owner: str, ended: Json, *conditions: ColumnElement[bool]) -> Json:
         """Ends a response from outside its process. It keeps the items that a client may have seen as done."""

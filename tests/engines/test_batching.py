@@ -29,7 +29,7 @@ def test_an_engine_that_slows_down_is_believed_at_once():
     assert rate.tokens_a_frame() == 1
 
 
-@pytest.mark.parametrize(("seconds_a_token", "tokens"), [(None, 16), (0.001, 64), (0.05, 11), (5, 1)])
+@pytest.mark.parametrize(("seconds_a_token", "tokens"), [(None, 16), (0.001, 256), (0.005, 101), (0.05, 11), (5, 1)])
 def test_frames_that_nobody_watches_are_large_but_never_pass_for_a_stall(seconds_a_token, tokens):
     rate = TokenRate(LoadGauge())
     if seconds_a_token:
@@ -51,3 +51,9 @@ def test_many_replies_get_the_same_text_in_larger_frames(engine, flags):
 def test_only_the_echo_is_cut_from_a_frame():
     frame = b'{"text":"\\"prompt_token_ids\\":[1]","prompt_token_ids": [1, 2],"token_ids":[3]}'
     assert _without_echo(frame) == frame.replace(b"[1, 2]", b"[]")
+
+
+def test_frames_with_many_candidates_hold_fewer_tokens():
+    rate = TokenRate(LoadGauge())
+    rate.note(0.001)
+    assert [rate.tokens_a_frame(is_watched=False, candidates=count) for count in (0, 1, 20)] == [256, 128, 12]
