@@ -9,6 +9,8 @@ import httpx
 
 # Engines drop an idle connection after 5 s, so ours must expire sooner.
 _IDLE_SECONDS = 2
+# Of a reply that is read more slowly than it comes. The rest waits in the system's buffers.
+_BUFFER_BYTES = 2**15
 _timeouts = functools.cache(aiohttp.ClientTimeout)
 
 
@@ -28,6 +30,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers=self._headers,
+            read_bufsize=_BUFFER_BYTES,
         )
         timeout = request.extensions["timeout"]
         reply = await self._session.request(
