@@ -210,7 +210,8 @@ class Engine(ABC):
                                 traffic.has_spoken = True
                         is_batched = len(batch.ids) > len(frames)
                     wait = coalescer.seconds_to_wait(reply.tokens, is_batched=is_batched)
-                    if wait and generation.may_gather and not finished:
+                    # After a long read, more is likely to be waiting already.
+                    if wait and generation.may_gather and not finished and len(chunk) <= _BATCH_BYTES:
                         await asyncio.sleep(wait)
         except ValueError as error:
             raise EngineFailure(f"The engine's reply is not in {self.kind}'s format.") from error

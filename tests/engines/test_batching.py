@@ -1,7 +1,13 @@
+import asyncio
+from unittest.mock import AsyncMock, MagicMock
+
 import pytest
 
+from gateway.core.options import Sampling
+from gateway.core.token_ids import PackedIds
+from gateway.engines.base import Description, Generation
 from gateway.engines.batching import LoadGauge, TokenRate
-from gateway.engines.vllm import _without_echo
+from gateway.engines.vllm import Vllm, _without_echo
 from harness.engine import Say
 from harness.gateway import Gateway
 from harness.harmony import answer
@@ -57,3 +63,22 @@ def test_frames_with_many_candidates_hold_fewer_tokens():
     rate = TokenRate(LoadGauge())
     rate.note(0.001)
     assert [rate.tokens_a_frame(is_watched=False, candidates=count) for count in (0, 1, 20)] == [256, 128, 12]
+
+
+@pytest.mark.parametrize(("frames_a_read", "waits"), [(10, 3), (2000, 0)], ids=["keeping up", "backlog"])
+def test_a_backlog_comes_in_small_batches_with_no_wait_for_more(monkeypatch, frames_a_read, waits):
+    reads = [b'data: {"choices":[{"token_ids":[7]}]}\n\n' * frames_a_read] * 3
+    exchange = MagicMock(status=200)
+    exchange.__aiter__.return_value = [*reads, b'data: {"choices":[{"finish_reason":"stop"}]}\n\n']
+    (gauge := LoadGauge()).add(100)
+    transport, traffic = MagicMock(post=lambda *_: exchange), MagicMock(token_rate=TokenRate(gauge))
+    monkeypatch.setattr(asyncio, "sleep", sleep := AsyncMock())
+
+    async def batch_sizes():
+        batches = Vllm(transport, Description("tiny"), traffic, None).generate(
+            Generation(PackedIds.of([1]), 9999, Sampling())
+        )
+        return [len(batch.ids) async for batch in batches]
+
+    sizes = asyncio.run(batch_sizes())
+    assert (sum(sizes), sleep.await_count) == (3 * frames_a_read, waits) and max(sizes) < 500
