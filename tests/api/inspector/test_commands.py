@@ -75,7 +75,7 @@ def test_render_asks_a_running_gateway(run, keyed):
     assert "API key is missing" in run(*arguments, stdin=HELLO_REQUEST, fails=True)
     assert "own settings" in run(*arguments, "--date", "2021-01-01", stdin=HELLO_REQUEST, fails=True)
     nobody = f"http://127.0.0.1:{free_port()}"
-    assert "no gateway answers" in run("render", "-", "--url", nobody, stdin=HELLO_REQUEST, fails=True)
+    assert "No gateway answers" in run("render", "-", "--url", nobody, stdin=HELLO_REQUEST, fails=True)
 
 
 @pytest.mark.parametrize(
