@@ -1,8 +1,8 @@
 """A request's JSON, within the limits, as a validated model."""
 
-import asyncio
 import contextlib
 import re
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError
@@ -11,6 +11,7 @@ from pydantic_core.core_schema import with_default_schema
 
 from gateway.core import bounds
 from gateway.core.errors import InvalidRequest, TooLarge
+from gateway.core.tasks import off_loop_if
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ Model = TypeVar("Model", bound=RequestModel)
 
 
 async def parse_without_stall(raw: bytes, model: type[Model]) -> Model:
-    return await asyncio.to_thread(parse_body, raw, model) if len(raw) > QUICK_BYTES else parse_body(raw, model)
+    return await off_loop_if(len(raw) > QUICK_BYTES, partial(parse_body, raw, model))
 
 
 def parse_body(raw: bytes, model: type[Model]) -> Model:

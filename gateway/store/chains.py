@@ -9,7 +9,7 @@ from gateway.core.errors import InvalidRequest, PreviousResponseNotFound
 from gateway.store import items
 from gateway.store.conversations import items_of
 from gateway.store.items import Json
-from gateway.store.sql import STORABLE_ID
+from gateway.store.sql import STORABLE_ID, response_is_visible
 from gateway.store.tables import conversations, list_items, responses
 
 _PARAM = "previous_response_id"
@@ -20,8 +20,8 @@ _COLUMNS = (
 
 
 def _chain_query() -> Select[*tuple[Any, ...]]:
-    is_visible = (responses.c.owner == bindparam("owner"), responses.c.expires_at > bindparam("now"))
-    last = select(*_COLUMNS, literal_column("0").label("depth")).where(responses.c.id == bindparam("id"), *is_visible)
+    is_visible = response_is_visible(bindparam("owner"), bindparam("now"))
+    last = select(*_COLUMNS, literal_column("0").label("depth")).where(responses.c.id == bindparam("id"), is_visible)
     chain = last.cte(recursive=True)
     # Ancestors count even when they have expired: the purge spares them while a descendant lives.
     chain = chain.union_all(select(*_COLUMNS, chain.c.depth + 1).join(chain, responses.c.id == chain.c.parent_id))

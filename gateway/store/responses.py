@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, select
 
 from gateway.core.errors import NotFound, StoreUnavailable
 from gateway.store import chains, events, items
@@ -16,7 +16,7 @@ from gateway.store.database import Database
 from gateway.store.encryption import Cipher
 from gateway.store.events import EventRun
 from gateway.store.items import Json, PageRequest
-from gateway.store.sql import has_id, in_batches
+from gateway.store.sql import has_id, in_batches, response_is_visible
 from gateway.store.tables import call_records, captures, conversations, event_runs, list_items, responses
 
 RUNNING = "in_progress"
@@ -207,8 +207,7 @@ def remove(connection: Connection, ids: Sequence[str]) -> None:
 
 
 def _visible_to(owner: str) -> ColumnElement[bool]:
-    """The condition on every access: another owner's response, or an expired one, does not exist."""
-    return and_(responses.c.owner == owner, responses.c.expires_at > time.time())
+    return response_is_visible(owner, time.time())
 
 
 def _missing(response_id: str) -> NotFound:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Connection, exists, false, select
+from sqlalchemy import BindParameter, Column, ColumnElement, Connection, exists, false, select
+
+from gateway.store.tables import responses
 
 T = TypeVar("T")
 
@@ -17,6 +19,11 @@ _VALUES_AT_ONCE = 5000
 def has_id(column: Column[str], given: str) -> ColumnElement[bool]:
     """Compares a column with an id that a client sent, which may be any text."""
     return column == given if STORABLE_ID.fullmatch(given) else false()
+
+
+def response_is_visible(owner: str | BindParameter[str], now: float | BindParameter[float]) -> ColumnElement[bool]:
+    """The condition on every access: another owner's response, or an expired one, does not exist."""
+    return (responses.c.owner == owner) & (responses.c.expires_at > now)
 
 
 def in_batches(values: Iterable[T], size: int = _VALUES_AT_ONCE) -> list[list[T]]:

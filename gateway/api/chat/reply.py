@@ -90,11 +90,9 @@ class ChatReply(ChoicesReply):
 
     def _total_usage(self) -> Usage:
         """The choices share one prompt."""
-        total, *others = self._usages
-        for usage in others:
-            cached = min(total.cached, usage.cached)
-            total = Usage(total.prompt, cached, total.completion + usage.completion, total.reasoning + usage.reasoning)
-        return total
+        usages = self._usages
+        completion, reasoning = sum(usage.completion for usage in usages), sum(usage.reasoning for usage in usages)
+        return Usage(usages[0].prompt, min(usage.cached for usage in usages), completion, reasoning)
 
     def _usage_fields(self, usage: Usage) -> Json:
         return super()._usage_fields(usage) | {"completion_tokens_details": {"reasoning_tokens": usage.reasoning}}
